@@ -1,0 +1,1 @@
+"""Work on top of fits, and simulation: data in, results out."""

@@ -1,0 +1,1 @@
+"""Labelled genotypes and records, quality control and allele alignment."""

@@ -1,0 +1,1 @@
+"""What is to be fitted, its design matrices, and the result."""

@@ -1,0 +1,1 @@
+"""Packed-genotype kernels and dense linear algebra."""

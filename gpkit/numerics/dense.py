@@ -1,0 +1,101 @@
+"""Dense factorisations: the only calls of LAPACK. Matrices are C-ordered, float32 or float64.
+
+LAPACK sees the transpose of a C-ordered matrix, so our lower triangles are its upper ones.
+"""
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from scipy.linalg import blas, eigh, lapack, solve_triangular
+
+from gpkit.numerics.arrays import Flags, Floats, Integers
+from gpkit.runtime.budget import spans
+
+# Threaded OpenBLAS 0.3.30 to 0.3.34 crashes in potrf and syrk from about 24,000 rows; gemm does not.
+LARGEST_CALL = 16_000
+TILE = 4_000
+
+
+def cholesky(matrix: Floats) -> Floats:
+    """Overwrite `matrix` by L with L L' = matrix, from its lower triangle. Raises LinAlgError."""
+    if len(matrix) <= LARGEST_CALL:
+        (potrf,) = lapack.get_lapack_funcs(("potrf",), dtype=matrix.dtype)
+        factor, failed = potrf(matrix.T, lower=0, overwrite_a=1, clean=1)
+        if failed:
+            raise LinAlgError("the matrix is not positive definite")
+        return factor.T
+    tiles = spans(len(matrix), TILE)
+    for index, columns in enumerate(tiles):
+        done = matrix[columns, : columns.start]
+        corner = matrix[columns, columns] = cholesky(matrix[columns, columns] - done @ done.T)
+        matrix[columns, columns.stop :] = 0
+        for rows in tiles[index + 1 :]:
+            rest = matrix[rows, columns] - matrix[rows, : columns.start] @ done.T
+            matrix[rows, columns] = solve_lower(corner, rest.T).T
+    return matrix
+
+
+def invert_lower(factor: Floats) -> Floats:
+    """Overwrite a lower triangular matrix by its inverse."""
+    if not factor.size:
+        return factor
+    (trtri,) = lapack.get_lapack_funcs(("trtri",), dtype=factor.dtype)
+    return trtri(factor.T, lower=0, overwrite_c=1)[0].T
+
+
+def solve_lower(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
+    return solve_triangular(factor, right, lower=True, trans=int(transposed), check_finite=False)
+
+
+def lower_times(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
+    """L @ right, or L' @ right, in float64, for a matrix `right`."""
+    trmm, trmv = blas.get_blas_funcs(("trmm", "trmv"), dtype=factor.dtype)
+    if right.shape[1] <= 3:  # trmm spends its time in rearranging L
+        columns = [trmv(factor.T, column, lower=0, trans=int(not transposed)) for column in right.T]
+        return np.column_stack(columns).astype(float)
+    return trmm(1.0, factor.T, right, lower=0, trans_a=int(not transposed)).astype(float, copy=False)
+
+
+def gram(matrix: Floats) -> Floats:
+    """matrix' @ matrix"""
+    if matrix.shape[1] <= LARGEST_CALL:
+        return matrix.T @ matrix
+    out = np.empty((matrix.shape[1],) * 2, matrix.dtype)
+    for rows in spans(len(out), TILE):
+        out[rows] = matrix[:, rows].T @ matrix
+    return out
+
+
+def inverse(matrix: Floats) -> Floats:
+    """The inverse of a positive definite matrix, which is overwritten."""
+    return gram(invert_lower(cholesky(matrix)))
+
+
+def eigen(matrix: Floats) -> tuple[Floats, Floats]:
+    """Ascending eigenvalues, and eigenvectors in columns."""
+    driver = "evd" if len(matrix) < 32_000 else "evr"  # scipy's workspace size for evd overflows
+    return eigh(matrix.T, driver=driver, check_finite=False)
+
+
+def pivoted_root(matrix: Floats, tolerance: float) -> tuple[Floats, Integers]:
+    """A lower trapezoid L of full rank and an order with L L' = matrix[order][:, order].
+
+    The matrix is positive semi-definite; pivots below `tolerance` times the largest count as zero.
+    """
+    floor = tolerance * max(matrix.diagonal().max(), 0.0)
+    factor, order, rank, _ = lapack.dpstrf(matrix.T, tol=floor, lower=1)
+    return np.tril(factor[:, :rank]), order - 1
+
+
+def independent_columns(products: Floats, tolerance: float = 1e-9) -> Flags:
+    """From X'X, the columns of X that the kept columns before them do not explain."""
+    size = len(products)
+    factor, kept = np.zeros((size, size)), np.zeros(size, bool)
+    for block in spans(size, 128):
+        first = block.start
+        rest = products[first:, block] - factor[first:, :first] @ factor[block, :first].T
+        for column in range(first, block.stop):
+            left = rest[column - first :, column - first] - factor[column:, first:column] @ factor[column, first:column]
+            if left[0] > tolerance * products[column, column]:
+                kept[column] = True
+                factor[column:, column] = left / np.sqrt(left[0])
+    return kept

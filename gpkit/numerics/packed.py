@@ -1,0 +1,141 @@
+"""Genotype calls at two bits each, in the layout of a PLINK .bed.
+
+A row is a marker. A byte holds four animals, the first in its lowest bits:
+0 = two copies of the counted allele, 1 = missing, 2 = one copy, 3 = none.
+The padding at the end of a row may hold anything.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpkit.numerics.arrays import Array, Bytes, Flags, Integers
+from gpkit.runtime.budget import in_parallel, spans
+
+MISSING = 3  # among unpacked calls, after the counts 0, 1 and 2
+ALL_MISSING = 0x55
+LOW_BITS = 0x55
+BLOCK_BYTES = 2**18  # of packed calls, so that a block's temporaries stay in the cache
+
+CODE_OF_CALL = np.array([3, 2, 0, 1], np.uint8)
+CODES_IN_BYTE = (np.arange(256)[:, None] >> np.array([0, 2, 4, 6]) & 3).astype(np.uint8)
+CALLS_IN_BYTE = np.array([2, MISSING, 1, 0], np.uint8)[CODES_IN_BYTE]
+
+
+@dataclass(frozen=True)
+class Calls:
+    packed: Bytes
+    animals: int
+    complete: bool = False  # known to have no missing call, which saves looking for them
+
+    @classmethod
+    def from_counts(cls, counts: Integers) -> "Calls":
+        """From a markers x animals array of 0, 1, 2 and MISSING."""
+        return cls(_pack(CODE_OF_CALL[counts]), counts.shape[1])
+
+    @property
+    def markers(self) -> int:
+        return len(self.packed)
+
+    def unpack(self, value_of_call: Array | None = None) -> Array:
+        """The markers x animals array of calls, or of the values given for 0, 1, 2 and MISSING."""
+        table = CALLS_IN_BYTE if value_of_call is None else value_of_call[CALLS_IN_BYTE]
+        values = table.take(self.packed, axis=0, mode="wrap")
+        return values.reshape(self.markers, 4 * self.packed.shape[1])[:, : self.animals]
+
+    def select_markers(self, markers: Integers | slice) -> "Calls":
+        if not isinstance(markers, slice) and np.array_equal(markers, np.arange(self.markers)):
+            return self
+        return Calls(self.packed[markers], self.animals, self.complete)
+
+    def select_animals(self, animals: Integers | slice) -> "Calls":
+        """A run of animals that starts on a byte is a view; any other choice is a copy."""
+        chosen = np.arange(self.animals)[animals]
+        first, count = (int(chosen[0]) if len(chosen) else 0), len(chosen)
+        width = -(-count // 4)
+        if first % 4 == 0 and np.array_equal(chosen, np.arange(first, first + count)):
+            return Calls(self.packed[:, first // 4 : first // 4 + width], count, self.complete)
+        packed = np.empty((self.markers, width), np.uint8)
+        touched, place = np.unique(chosen // 4, return_inverse=True)
+        place = 4 * place + chosen % 4
+
+        def repack(rows: slice) -> None:
+            codes = CODES_IN_BYTE.take(self.packed[rows].take(touched, axis=1), axis=0, mode="wrap")
+            packed[rows] = _pack(codes.reshape(len(codes), -1).take(place, axis=1, mode="wrap"))
+
+        in_parallel(repack, self._blocks())
+        return Calls(packed, count, self.complete)
+
+    def realigned(self, source: Integers, swapped: Flags) -> "Calls":
+        """Rows `source` (-1 gives missing calls), counting the other allele where `swapped`."""
+        if not swapped.any() and (source >= 0).all():
+            return self.select_markers(source)
+        packed = self.packed[source]
+        rows = packed[swapped]
+        homozygous = ~(rows ^ rows >> 1) & LOW_BITS
+        packed[swapped] = rows ^ homozygous * 3
+        packed[source < 0] = ALL_MISSING
+        return Calls(packed, self.animals)
+
+    def tally(self, members: Flags | None = None) -> Integers:
+        """For each marker, how many of the members have 0, 1 and 2 copies, and no call."""
+        if members is None or members.all():
+            return self._tally_of_all
+        return self._tally(members)
+
+    @cached_property
+    def _tally_of_all(self) -> Integers:
+        return self._tally(np.ones(self.animals, bool))
+
+    def _tally(self, members: Flags) -> Integers:
+        mask = _words(_pack(members[None].astype(np.uint8)))
+
+        def count(rows: slice) -> Integers:
+            words = _words(self.packed[rows])
+            low, high = words & mask, words >> 1 & mask
+            lows, highs, none = (np.bitwise_count(x).sum(axis=1, dtype=np.int64) for x in (low, high, low & high))
+            return np.column_stack([none, highs - none, members.sum() - lows - highs + none, lows - none])
+
+        return np.concatenate([np.zeros((0, 4), np.int64), *in_parallel(count, self._blocks())])
+
+    def missing_places(self) -> tuple[Integers, Integers]:
+        """The marker and the animal of each missing call."""
+        if self.complete:
+            return np.zeros(0, np.intp), np.zeros(0, np.intp)
+        bits = (self.packed & ~(self.packed >> 1) & LOW_BITS).ravel()
+        byte = np.flatnonzero(bits != 0)
+        hit = np.flatnonzero(CODES_IN_BYTE.take(bits[byte], axis=0).view(bool))
+        marker, animal = np.divmod(4 * byte[hit >> 2] + (hit & 3), 4 * self.packed.shape[1])
+        real = animal < self.animals
+        return marker[real], animal[real]
+
+    def checked(self) -> "Calls":
+        """The same calls, marked as complete if they are."""
+        return self if self.tally()[:, MISSING].any() else Calls(self.packed, self.animals, complete=True)
+
+    def missing_per_animal(self) -> Integers:
+        def count(rows: slice) -> Integers:
+            return np.bincount(self.select_markers(rows).missing_places()[1], minlength=self.animals)
+
+        return sum(in_parallel(count, self._blocks()), np.zeros(self.animals, np.int64))
+
+    def missing_as_counts(self) -> "Calls":
+        """Calls of 1 where these are missing, and 0 elsewhere."""
+        return Calls(~(self.packed & ~(self.packed >> 1) & LOW_BITS), self.animals, complete=True)
+
+    def _blocks(self) -> list[slice]:
+        return spans(self.markers, BLOCK_BYTES // max(self.packed.shape[1], 1))
+
+
+def _pack(codes: Bytes) -> Bytes:
+    padded = np.zeros((len(codes), -(-codes.shape[1] // 4) * 4), np.uint8)
+    padded[:, : codes.shape[1]] = codes
+    # The product gathers the four bytes' low bit pairs in the top byte.
+    return (padded.view("<u4") * np.uint32(0x01041040) >> 24).astype(np.uint8)
+
+
+def _words(packed: Bytes) -> Array:
+    padded = np.zeros((len(packed), -(-packed.shape[1] // 8) * 8), np.uint8)
+    padded[:, : packed.shape[1]] = packed
+    return padded.view("<u8")

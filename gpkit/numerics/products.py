@@ -1,0 +1,83 @@
+"""Cross-products of coded genotypes: BLAS on blocks for small jobs, the table kernel for large ones."""
+
+import numpy as np
+
+from gpkit.numerics.arrays import Floats
+from gpkit.numerics.coded import Coded
+from gpkit.numerics.packed import MISSING, Calls
+from gpkit.numerics.table_shape import CHUNK_MARKERS
+from gpkit.runtime.budget import in_parallel, spans
+from gpkit.runtime.progress import step
+
+KERNEL_PRODUCTS = 1.5e10  # for fewer multiplications, BLAS is done before numba has loaded
+DENSE_ENTRIES = 2**22
+TILE = 256
+
+
+def square(coded: Coded) -> Floats:
+    """W W'"""
+    out = np.zeros((coded.animals, coded.animals))
+    if out.size / 2 * coded.markers < KERNEL_PRODUCTS:
+        for span in spans(coded.markers, DENSE_ENTRIES // max(coded.animals, 1)):
+            block = coded.chunk(span).dense()
+            out += block.T @ block
+        return out
+    coded = coded.from_zero()
+    chunks = spans(coded.markers, CHUNK_MARKERS)
+    with step("Relationships", len(chunks)) as advance:
+        from gpkit.numerics.table_kernel import add_half_square
+
+        for span in chunks:
+            add_half_square(coded.chunk(span), out)
+            advance()
+        left, right = _centring(coded, coded)
+
+        def finish(rows: slice) -> None:
+            for columns in spans(rows.stop, TILE):
+                tile = out[rows, columns] + out[columns, rows].T - left[rows] @ right[columns].T
+                out[rows, columns], out[columns, rows] = tile, tile.T
+
+        in_parallel(finish, spans(coded.animals, TILE))
+    return out
+
+
+def cross(rows: Coded, columns: Coded) -> Floats:
+    """W_rows W_columns', for two sets of animals under one coding."""
+    out = np.zeros((rows.animals, columns.animals))
+    if out.size * rows.markers < KERNEL_PRODUCTS / 4:
+        for span in spans(rows.markers, DENSE_ENTRIES // max(*out.shape, 1)):
+            out += rows.chunk(span).dense().T @ columns.chunk(span).dense()
+        return out
+    from gpkit.numerics.table_kernel import add_cross
+
+    rows, columns = rows.from_zero(), columns.from_zero()
+    for span in spans(rows.markers, CHUNK_MARKERS):
+        add_cross(rows.chunk(span), columns.chunk(span), out)
+    left, right = _centring(rows, columns)
+    for band in spans(rows.animals, TILE):
+        out[band] -= left[band] @ right.T
+    return out
+
+
+def _centring(rows: Coded, columns: Coded) -> tuple[Floats, Floats]:
+    """Thin matrices with W_rows W_columns' = F_rows F_columns' - left right'."""
+    member = np.eye(len(rows.centre))
+    row_products = rows.centre_products - (rows.centre @ rows.centre.T)[rows.group]
+    left = np.hstack([row_products, member[rows.group]])
+    return left, np.hstack([member[columns.group], columns.centre_products])
+
+
+def shared_missing(calls: Calls) -> Floats:
+    """A matrix whose lower triangle counts the markers that both animals lack."""
+    pairs = np.square(calls.tally()[:, MISSING].astype(float)).sum()
+    products = float(calls.animals) ** 2 * calls.markers
+    # Counting pair by pair costs about 500 of the kernel's multiplications for each.
+    if products / 2 < KERNEL_PRODUCTS or 500 * pairs > products:
+        zero = np.zeros((1, calls.markers))
+        return square(Coded(calls.missing_as_counts(), np.zeros(calls.animals, int), zero, zero))
+    from gpkit.numerics.table_kernel import add_shared_missing
+
+    shared = np.zeros((calls.animals, calls.animals), np.float32)
+    for span in spans(calls.markers, CHUNK_MARKERS):
+        add_shared_missing(calls.select_markers(span), shared)
+    return shared

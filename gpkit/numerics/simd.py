@@ -1,0 +1,110 @@
+"""The two vector operations of the table kernel, written on LLVM's generic vectors.
+
+LLVM lowers them to whatever the processor has (SSE2, AVX2, AVX-512, NEON), so nothing here names
+an instruction set. All arrays must be C-contiguous, and no index is checked.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from gpkit.numerics.table_shape import GROUPS, MISSING_ROW_BYTES, ROW_BYTES, TABLE_ROWS
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the result on disk where some folder is writable."""
+    try:
+        return numba.njit(function, nogil=True, cache=True)
+    except RuntimeError:
+        return numba.njit(function, nogil=True)
+
+
+class _Rows:
+    """Emits loads and stores of whole rows of a contiguous array."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any, lanes: int) -> None:
+        self.builder, self.lanes = builder, lanes
+        self.data = context.make_array(kind)(context, builder, value).data
+        self.vector = ir.VectorType(context.get_data_type(kind.dtype), lanes)
+
+    def _address(self, row: Any) -> Any:
+        start = self.builder.gep(self.data, [self.builder.mul(row, row.type(self.lanes))])
+        return self.builder.bitcast(start, self.vector.as_pointer())
+
+    def load(self, row: Any) -> Any:
+        return self.builder.load(self._address(row), align=1, typ=self.vector)
+
+    def store(self, row: Any, value: Any) -> None:
+        self.builder.store(value, self._address(row), align=1)
+
+
+def _element(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
+    return builder.load(builder.gep(context.make_array(kind)(context, builder, value).data, [index]))
+
+
+def _adder(builder: Any, kind: Any) -> Any:
+    return builder.fadd if isinstance(kind.dtype, types.Float) else builder.add
+
+
+@intrinsic
+def add_rows(typing: Any, table: Any, target: Any, source: Any, steps: Any, step: Any) -> Any:
+    """table[target] = table[source] + steps[step]"""
+    lanes = ROW_BYTES * 8 // table.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        rows = _Rows(context, builder, table, values[0], lanes)
+        increment = _Rows(context, builder, steps, values[3], lanes).load(values[4])
+        rows.store(values[1], _adder(builder, table)(rows.load(values[2]), increment))
+
+    return types.void(table, types.intp, types.intp, steps, types.intp), emit
+
+
+@intrinsic
+def add_table_rows(typing: Any, totals: Any, animal: Any, table: Any, codes: Any, animals: Any) -> Any:
+    """totals[animal] += sum(table[group * TABLE_ROWS + codes[group, animal]] for each of GROUPS)"""
+    lanes = ROW_BYTES * 8 // table.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        animal, add, index = values[1], _adder(builder, table), values[1].type
+        sums = _Rows(context, builder, totals, values[0], lanes)
+        rows = _Rows(context, builder, table, values[2], lanes)
+        total = None
+        for group in range(GROUPS):
+            place = builder.add(builder.mul(values[4], index(group)), animal)
+            code = builder.zext(_element(context, builder, codes, values[3], place), index)
+            row = rows.load(builder.add(code, index(group * TABLE_ROWS)))
+            total = row if total is None else add(total, row)
+        if totals.dtype != table.dtype:
+            total = builder.zext(total, sums.vector)
+        sums.store(animal, add(sums.load(animal), total))
+
+    return types.void(totals, types.intp, table, codes, types.intp), emit
+
+
+@intrinsic
+def add_weighted_rows(
+    typing: Any, totals: Any, animal: Any, panel: Any, weights: Any, markers: Any, start: Any, stop: Any
+) -> Any:
+    """totals[animal] += sum(weights[marker] * panel[marker] for marker in markers[start:stop])"""
+    lanes = MISSING_ROW_BYTES * 8 // panel.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        animal, index = values[1], values[1].type
+        sums = _Rows(context, builder, totals, values[0], lanes)
+        rows = _Rows(context, builder, panel, values[2], lanes)
+        total = cgutils.alloca_once_value(builder, rows.vector(None))
+        first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
+        with cgutils.for_range(builder, values[6], start=values[5]) as loop:
+            marker = builder.zext(_element(context, builder, markers, values[4], loop.index), index)
+            weight = _element(context, builder, weights, values[3], marker)
+            single = builder.insert_element(rows.vector(None), weight, ir.IntType(32)(0))
+            spread = builder.shuffle_vector(single, single, first_lane)
+            product = builder.fmul(spread, rows.load(marker), flags=("contract",))
+            builder.store(builder.fadd(builder.load(total), product, flags=("contract",)), total)
+        sums.store(animal, builder.fadd(sums.load(animal), builder.load(total)))
+
+    return types.void(totals, types.intp, panel, weights, markers, types.intp, types.intp), emit

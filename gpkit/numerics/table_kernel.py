@@ -1,0 +1,143 @@
+"""Cross-products of genotypes by table look-up, an order of magnitude faster than BLAS.
+
+Counts are 0, 1 or 2, so five markers make one base-3 code below 243. For a panel of 128 animals
+and a group of five markers, the 243 possible rows of 128 products are tabulated as bytes. Any
+animal's products with the panel are then one table row for each group. Markers whose values are
+not plain counts use the same tables in float32.
+
+A missing call counts as 0 there. With X those counts and D the sparse matrix of fill values,
+
+    (Xa + Da)(Xb + Db)' = Xa Xb' + Da (Xb + Db)' + (Db Xa')'
+
+and for a = b this is S + S' with S = X X'/2 + D (X + D/2)'. The terms with D are short sums in
+float32, added up in float64.
+"""
+
+import numpy as np
+
+from gpkit.numerics import table_loops as loops
+from gpkit.numerics.arrays import Array, Bytes, Floats, Integers
+from gpkit.numerics.coded import Coded
+from gpkit.numerics.packed import MISSING, Calls
+from gpkit.numerics.table_shape import (
+    BLOCK_MARKERS,
+    GROUP_MARKERS,
+    GROUPS,
+    MISSING_ROW_BYTES,
+    MISSING_TILE_MARKERS,
+    ROW_BYTES,
+    TABLE_ROWS,
+)
+from gpkit.runtime.budget import in_parallel, spans
+
+COUNTS = np.array([0, 1, 2, 0], np.uint8)
+
+
+def add_half_square(coded: Coded, out: Floats) -> None:
+    """Add S such that S + S' = F F', for at most CHUNK_MARKERS markers of the filled matrix F."""
+    _add_called(coded, coded, out, triangle=True)
+    _add_missing(coded, coded, 0.5, out)
+
+
+def add_cross(rows: Coded, columns: Coded, out: Floats) -> None:
+    """Add F_rows F_columns', for at most CHUNK_MARKERS markers."""
+    if rows.animals < columns.animals:  # a table pays by being read for many animals
+        rows, columns, out = columns, rows, out.T
+    _add_called(rows, columns, out, triangle=False)
+    _add_missing(rows, columns, 1.0, out)
+    _add_missing(columns, rows, 0.0, out.T)
+
+
+def add_shared_missing(calls: Calls, shared: Floats) -> None:
+    """Add to the lower triangle the number of markers that both animals lack."""
+    starts, markers = _missing_lists(calls)
+    animals = calls.missing_places()[1].astype(np.uint32)
+    bounds = np.concatenate([[0], np.cumsum(calls.tally()[:, MISSING])])
+    in_parallel(
+        lambda span: loops.count_shared(starts, markers, animals, bounds, shared, (span.start, span.stop)),
+        spans(calls.animals, 512),
+    )
+
+
+def _add_called(rows: Coded, columns: Coded, out: Floats, triangle: bool) -> None:
+    kind, total_kind = (np.uint8, np.uint16) if rows.values is None else (np.float32, np.float32)
+    lanes = ROW_BYTES // np.dtype(kind).itemsize
+    codes = _base3_codes(rows.calls)
+    markers = rows.markers
+    values = np.zeros((len(codes) * GROUP_MARKERS, 3), kind)
+    values[:markers] = COUNTS[:3] if rows.values is None else rows.values - rows.values[:, :1]
+
+    def multiply(span: slice) -> None:
+        width = span.stop - span.start
+        panel = np.zeros((len(values), lanes), kind)
+        part = columns.select(span)
+        panel[:markers, :width] = part.calls.unpack(COUNTS) if rows.values is None else part.filled(0.0)
+        totals = _aligned_zeros((rows.animals, lanes), total_kind)
+        table, steps = _aligned_zeros((GROUPS * TABLE_ROWS, lanes), kind), np.empty((3, lanes), kind)
+        loops.multiply_panel(codes, values, panel, span.start if triangle else 0, table, steps, totals)
+        if triangle:
+            out[span, span] += totals[span, :width] / 2
+            out[span.stop :, span] += totals[span.stop :, :width]
+        else:
+            out[:, span] += totals[:, :width]
+
+    in_parallel(multiply, spans(columns.animals, lanes))
+
+
+def _add_missing(rows: Coded, columns: Coded, fill_share: float, out: Floats) -> None:
+    """out += D_rows (X_columns + fill_share D_columns)'"""
+    if rows.calls.complete:
+        return
+    starts, markers = _missing_lists(rows.calls)
+    fill = np.ascontiguousarray(rows.fill, np.float32)
+    lanes = MISSING_ROW_BYTES // fill.itemsize
+
+    def multiply(span: slice) -> None:
+        width = span.stop - span.start
+        panel = _aligned_zeros((rows.markers, lanes), np.float32)
+        panel[:, :width] = columns.select(span).filled(fill_share, np.float32)
+        totals = _aligned_zeros((rows.animals, lanes), np.float32)
+        loops.multiply_missing(starts, markers, fill, rows.group, panel, totals)
+        out[:, span] += totals[:, :width]
+
+    in_parallel(multiply, spans(columns.animals, lanes))
+
+
+def _base3_codes(calls: Calls) -> Bytes:
+    """Groups x animals, padded with zeros to whole blocks of groups."""
+    groups = -(-calls.markers // BLOCK_MARKERS) * GROUPS
+    codes = np.zeros((groups, calls.packed.shape[1]), "<u4")
+    every_byte = Calls(np.arange(256, dtype=np.uint8)[:, None], 4)
+    counts_in_byte = every_byte.unpack(COUNTS).view("<u4").ravel()
+    packed = _readonly(calls.packed)
+    in_parallel(
+        lambda span: loops.add_base3_codes(packed, counts_in_byte, codes, span.start, span.stop),
+        spans(calls.markers, 32 * BLOCK_MARKERS),
+    )
+    return codes.view(np.uint8)
+
+
+def _missing_lists(calls: Calls) -> tuple[Integers, Integers]:
+    """The markers of the missing calls, by tile and animal, and where each such list starts."""
+
+    def by_animal(tile: slice) -> tuple[Integers, Integers]:
+        markers, animals = calls.select_markers(tile).missing_places()
+        order = np.argsort(animals.astype(np.min_scalar_type(calls.animals)), kind="stable")
+        return np.bincount(animals, minlength=calls.animals), (markers[order] + tile.start).astype(np.uint16)
+
+    lengths, markers = zip(*in_parallel(by_animal, spans(calls.markers, MISSING_TILE_MARKERS)), strict=True)
+    return np.cumsum(np.concatenate([[0], *lengths])), np.concatenate(markers)
+
+
+def _readonly(packed: Bytes) -> Bytes:
+    """One array type for mapped files and copies alike, so that each loop is compiled once."""
+    view = np.ascontiguousarray(packed).view()
+    view.flags.writeable = False
+    return view
+
+
+def _aligned_zeros(shape: tuple[int, int], kind: type) -> Array:
+    """A row that straddles cache lines takes twice as long to load."""
+    size = shape[0] * shape[1] * np.dtype(kind).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(kind).reshape(shape)

@@ -1,0 +1,10 @@
+"""The sizes of the table kernel, apart from it so that they can be read without loading numba."""
+
+GROUP_MARKERS = 5
+TABLE_ROWS = 3**GROUP_MARKERS
+GROUPS = 12  # their products, at most 12 x 5 x 4 = 240, add up within a byte
+ROW_BYTES = 128
+BLOCK_MARKERS = GROUPS * GROUP_MARKERS
+CHUNK_MARKERS = 273 * BLOCK_MARKERS  # their products, at most 65,520, add up within 16 bits
+MISSING_ROW_BYTES = 256
+MISSING_TILE_MARKERS = 1536

@@ -1,0 +1,1 @@
+"""Relationships between animals, and the base that they refer to."""

@@ -1,0 +1,1 @@
+"""Errors, progress, atomic outputs, and the thread and memory budget."""

@@ -1,0 +1,130 @@
+"""The threads and memory that this process may use, and the thread pool."""
+
+import math
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from gpkit.runtime.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+LIBRARY_BYTES = 250 * 2**20  # the interpreter with numpy, scipy and numba loaded
+
+
+@dataclass(frozen=True)
+class Budget:
+    threads: int
+    memory: int  # bytes
+
+
+_budget: ContextVar[Budget] = ContextVar("budget")
+
+
+def current() -> Budget:
+    return _budget.get(None) or Budget(allowed_threads(), allowed_memory())
+
+
+@contextmanager
+def limited_to(threads: int | None, memory: int | None) -> Iterator[Budget]:
+    budget = Budget(threads or allowed_threads(), memory or allowed_memory())
+    token = _budget.set(budget)
+    try:
+        with ThreadpoolController().limit(limits=budget.threads):
+            yield budget
+    finally:
+        _budget.reset(token)
+
+
+def allowed_threads() -> int:
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    quotas = [text.split() for text in _cgroup_values("", "cpu.max")]
+    quotas += map(
+        list,
+        zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False),
+    )
+    limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    limits += _environment_numbers("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "NSLOTS")
+    return min(limits)
+
+
+def allowed_memory() -> int:
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    texts = _cgroup_values("", "memory.max") + _cgroup_values("memory", "memory.limit_in_bytes")
+    limits += [int(text) for text in texts if text.isdigit()]
+    limits += [megabytes * 2**20 for megabytes in _environment_numbers("SLURM_MEM_PER_NODE")]
+    cpus = max(_environment_numbers("SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK"), default=1)
+    limits += [cpus * megabytes * 2**20 for megabytes in _environment_numbers("SLURM_MEM_PER_CPU")]
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(address_space)
+    return min(limits)
+
+
+def _environment_numbers(*names: str) -> list[int]:
+    texts = (os.environ.get(name, "") for name in names)
+    return [int(text) for text in texts if text.isdigit() and int(text) > 0]
+
+
+def _cgroup_values(controller: str, name: str) -> list[str]:
+    """A control file of this process's cgroup and its ancestors. Version 2 has the controller ''."""
+    values = []
+    with suppress(OSError):
+        for line in CGROUP_MEMBERSHIP.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(group.lstrip("/"))
+                for folder in (own, *own.parents):
+                    with suppress(OSError):
+                        values.append((CGROUP_ROOT / controller / folder / name).read_text().strip())
+    return values
+
+
+def fits_in_memory(array_bytes: float) -> bool:
+    return array_bytes + LIBRARY_BYTES <= current().memory
+
+
+def require_memory(array_bytes: float, job: str) -> None:
+    if not fits_in_memory(array_bytes):
+        raise InputError(
+            f"{job} needs about {size_text(array_bytes + LIBRARY_BYTES)} of memory, and this run may use "
+            f"{size_text(current().memory)}. Raise --memory or the job's memory limit, or use fewer animals."
+        )
+
+
+def size_text(size: float) -> str:
+    return f"{size / 2**30:.1f} GB" if size >= 2**30 else f"{size / 2**20:.0f} MB"
+
+
+def peak_memory() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map `work`, which must release the GIL to gain, over the budget's threads."""
+    items = list(items)
+    if len(items) < 2 or (threads := current().threads) < 2:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            return list(pool.map(work, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def spans(total: int, step: int) -> list[slice]:
+    """Consecutive slices of at most `step` items that cover `total`."""
+    step = max(step, 1)
+    return [slice(start, min(start + step, total)) for start in range(0, total, step)]

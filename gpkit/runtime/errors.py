@@ -1,0 +1,34 @@
+"""The failures that gpkit explains to its user, each with its exit code."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GpkitError(Exception):
+    """A failure whose message is complete without a traceback."""
+
+    exit_code = 1
+
+
+class InputError(GpkitError):
+    """Bad input or usage. The message names the cause and the remedy."""
+
+    exit_code = 2
+
+
+class ConvergenceError(GpkitError):
+    """REML did not reach an optimum."""
+
+    exit_code = 3
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, for a message."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""

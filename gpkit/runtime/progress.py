@@ -1,0 +1,24 @@
+"""The log, and progress through long steps. The command line decides how they are shown."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+log = logging.getLogger("gpkit")
+log.setLevel(logging.DEBUG)
+
+Advance = Callable[[], None]
+Display = Callable[[str, int | None], AbstractContextManager[Advance]]
+
+display: ContextVar[Display] = ContextVar("display", default=lambda title, total: nullcontext(lambda: None))
+
+
+@contextmanager
+def step(title: str, total: int | None = None) -> Iterator[Advance]:
+    """A long step; call what it yields once for each of `total` parts."""
+    started = time.perf_counter()
+    with display.get()(title, total) as advance:
+        yield advance
+    log.debug("%s: %.2f s", title, time.perf_counter() - started)

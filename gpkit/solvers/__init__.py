@@ -1,0 +1,1 @@
+"""The REML likelihood in several forms, one optimiser, and the choice between them."""
