@@ -41,10 +41,12 @@ class Coded:
 
     def from_zero(self) -> "Coded":
         """The same W, with F shifted so that no copy of the allele has the value 0."""
-        if self.values is None:
+        if self.values is None or not self.values[:, 0].any():
             return self
         zero = self.values[:, 0]
-        return Coded(self.calls, self.group, self.fill - zero, self.centre - zero, self.values - zero[:, None])
+        return Coded(
+            self.calls, self.group, self.fill - zero, self.centre - zero, self.values - zero[:, None]
+        )
 
     def filled(self, fill_share: float = 1.0, kind: type = np.float64) -> Floats:
         """F', markers x animals, with missing calls at this share of their fill value."""
@@ -80,12 +82,23 @@ class Coded:
     def squares(self) -> Floats:
         """The diagonal of W W'."""
         own = self.centre_products[np.arange(self.animals), self.group]
-        return self._moments[1] - 2 * own + np.square(self.centre).sum(axis=1)[self.group]
+        return self.filled_squares - 2 * own + np.square(self.centre).sum(axis=1)[self.group]
 
     @property
     def centre_products(self) -> Floats:
         """F @ centre', animals x groups."""
         return self._moments[0]
+
+    @property
+    def filled_squares(self) -> Floats:
+        """The diagonal of F F'."""
+        return self._moments[1]
+
+    def with_moments(self, centre_products: Floats, filled_squares: Floats) -> "Coded":
+        """The same matrix, spared the pass over the genotypes that gives these."""
+        coded = replace(self)
+        vars(coded)["_moments"] = centre_products, filled_squares
+        return coded
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:

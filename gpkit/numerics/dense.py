@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 from scipy.linalg import blas, eigh, lapack, solve_triangular
 
 from gpkit.numerics.arrays import Flags, Floats, Integers
-from gpkit.runtime.budget import spans
+from gpkit.runtime.budget import in_parallel, spans
 
 # Threaded OpenBLAS 0.3.30 to 0.3.34 crashes in potrf and syrk from about 24,000 rows; gemm does not.
 LARGEST_CALL = 16_000
@@ -65,6 +65,17 @@ def gram(matrix: Floats) -> Floats:
     return out
 
 
+def submatrix(matrix: Floats, rows: Integers, columns: Integers) -> Floats:
+    """matrix[rows][:, columns] in float64, with no larger temporary."""
+    out = np.empty((len(rows), len(columns)))
+
+    def copy(span: slice) -> None:
+        out[span] = matrix[rows[span]].take(columns, axis=1)
+
+    in_parallel(copy, spans(len(rows), 2**18 // max(matrix.shape[1], 1)))
+    return out
+
+
 def inverse(matrix: Floats) -> Floats:
     """The inverse of a positive definite matrix, which is overwritten."""
     return gram(invert_lower(cholesky(matrix)))
@@ -94,7 +105,10 @@ def independent_columns(products: Floats, tolerance: float = 1e-9) -> Flags:
         first = block.start
         rest = products[first:, block] - factor[first:, :first] @ factor[block, :first].T
         for column in range(first, block.stop):
-            left = rest[column - first :, column - first] - factor[column:, first:column] @ factor[column, first:column]
+            left = (
+                rest[column - first :, column - first]
+                - factor[column:, first:column] @ factor[column, first:column]
+            )
             if left[0] > tolerance * products[column, column]:
                 kept[column] = True
                 factor[column:, column] = left / np.sqrt(left[0])

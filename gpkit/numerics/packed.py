@@ -94,7 +94,9 @@ class Calls:
         def count(rows: slice) -> Integers:
             words = _words(self.packed[rows])
             low, high = words & mask, words >> 1 & mask
-            lows, highs, none = (np.bitwise_count(x).sum(axis=1, dtype=np.int64) for x in (low, high, low & high))
+            lows, highs, none = (
+                np.bitwise_count(x).sum(axis=1, dtype=np.int64) for x in (low, high, low & high)
+            )
             return np.column_stack([none, highs - none, members.sum() - lows - highs + none, lows - none])
 
         return np.concatenate([np.zeros((0, 4), np.int64), *in_parallel(count, self._blocks())])
@@ -112,7 +114,13 @@ class Calls:
 
     def checked(self) -> "Calls":
         """The same calls, marked as complete if they are."""
-        return self if self.tally()[:, MISSING].any() else Calls(self.packed, self.animals, complete=True)
+        return self.with_tally(self.tally())
+
+    def with_tally(self, tally: Integers) -> "Calls":
+        """The same calls, which are known to have this tally."""
+        calls = Calls(self.packed, self.animals, complete=not tally[:, MISSING].any())
+        vars(calls)["_tally_of_all"] = tally
+        return calls
 
     def missing_per_animal(self) -> Integers:
         def count(rows: slice) -> Integers:

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpkit.numerics.arrays import Floats
 from gpkit.numerics.coded import Coded
+from gpkit.numerics.dense import gram
 from gpkit.numerics.packed import MISSING, Calls
 from gpkit.numerics.table_shape import CHUNK_MARKERS
 from gpkit.runtime.budget import in_parallel, spans
@@ -14,13 +15,14 @@ DENSE_ENTRIES = 2**22
 TILE = 256
 
 
-def square(coded: Coded) -> Floats:
-    """W W'"""
+def square(coded: Coded, factor: float = 1.0) -> Floats:
+    """factor W W'"""
     out = np.zeros((coded.animals, coded.animals))
     if out.size / 2 * coded.markers < KERNEL_PRODUCTS:
         for span in spans(coded.markers, DENSE_ENTRIES // max(coded.animals, 1)):
             block = coded.chunk(span).dense()
-            out += block.T @ block
+            out += gram(block)
+        out *= factor
         return out
     coded = coded.from_zero()
     chunks = spans(coded.markers, CHUNK_MARKERS)
@@ -34,7 +36,7 @@ def square(coded: Coded) -> Floats:
 
         def finish(rows: slice) -> None:
             for columns in spans(rows.stop, TILE):
-                tile = out[rows, columns] + out[columns, rows].T - left[rows] @ right[columns].T
+                tile = factor * (out[rows, columns] + out[columns, rows].T - left[rows] @ right[columns].T)
                 out[rows, columns], out[columns, rows] = tile, tile.T
 
         in_parallel(finish, spans(coded.animals, TILE))

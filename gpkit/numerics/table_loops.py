@@ -58,7 +58,12 @@ def multiply_missing(
 
 @compiled
 def count_shared(
-    starts: Integers, markers: Integers, animals: Integers, bounds: Integers, shared: Floats, span: tuple[int, int]
+    starts: Integers,
+    markers: Integers,
+    animals: Integers,
+    bounds: Integers,
+    shared: Floats,
+    span: tuple[int, int],
 ) -> None:
     """shared[i, k] += the markers that both lack, for k <= i. animals[bounds[j]:bounds[j + 1]] lack j."""
     for animal in range(span[0], span[1]):

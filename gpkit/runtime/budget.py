@@ -53,7 +53,11 @@ def allowed_threads() -> int:
     quotas = [text.split() for text in _cgroup_values("", "cpu.max")]
     quotas += map(
         list,
-        zip(_cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us"), strict=False),
+        zip(
+            _cgroup_values("cpu", "cpu.cfs_quota_us"),
+            _cgroup_values("cpu", "cpu.cfs_period_us"),
+            strict=False,
+        ),
     )
     limits += [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
     limits += _environment_numbers("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "NSLOTS")

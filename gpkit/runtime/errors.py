@@ -32,3 +32,8 @@ def some(items: Iterable[object], most: int = 5) -> str:
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     close = get_close_matches(word, list(known), n=1)
     return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def printable(text: str) -> str:
+    """Control characters in a user's file must not reach the terminal."""
+    return "".join(own if own.isprintable() or own == "\n" else repr(own)[1:-1] for own in text)

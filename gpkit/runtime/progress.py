@@ -12,7 +12,16 @@ log.setLevel(logging.DEBUG)
 Advance = Callable[[], None]
 Display = Callable[[str, int | None], AbstractContextManager[Advance]]
 
-display: ContextVar[Display] = ContextVar("display", default=lambda title, total: nullcontext(lambda: None))
+
+def hidden(title: str, total: int | None) -> AbstractContextManager[Advance]:
+    return nullcontext(lambda: None)
+
+
+display: ContextVar[Display] = ContextVar("display", default=hidden)
+
+
+def line_of(record: logging.LogRecord) -> str:
+    return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
 @contextmanager

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench sample-data
+
+demo: $(BIN)/gpkit
+	$(BIN)/gpkit fit --config configs/fit.yaml
+	$(BIN)/gpkit predict --config configs/predict.yaml
+
+test: $(BIN)/pytest
+	$(BIN)/pytest
+
+lint: $(BIN)/pytest
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(BIN)/gpkit .venv-janusx/bin/jx
+	$(BIN)/python benchmarks/run.py --janusx .venv-janusx/bin/jx $(BENCH)
+
+sample-data: $(BIN)/gpkit
+	$(BIN)/gpkit simulate --config configs/simulate.yaml
+	cd results/sample && cp hens*.bed hens*.bim hens*.fam hens*.tsv ../../sample_data
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(BIN)/gpkit: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(BIN)/pytest: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# JanusX is AGPL, so it gets an environment of its own and is only ever run as a program.
+.venv-janusx/bin/jx:
+	$(PYTHON) -m venv .venv-janusx
+	.venv-janusx/bin/pip install --quiet janusx

@@ -1,0 +1,88 @@
+"""The commands, made from the table in workflows/commands.py."""
+
+import gc
+import os
+import signal
+import sys
+from dataclasses import MISSING, Field
+from typing import Any
+
+import click
+
+from gpkit.cli.display import displayed, say
+from gpkit.runtime.errors import GpkitError
+from gpkit.runtime.outputs import STOP_SIGNALS
+from gpkit.runtime.version import __version__
+from gpkit.workflows.commands import COMMANDS, Command
+from gpkit.workflows.settings import FILES, SWITCH, declared, flag, resolve
+
+
+class _Command(click.Command):
+    def __init__(self, command: Command) -> None:
+        self.command = command
+        parameters = [_parameter(name, own) for name, own in declared(command.options).items()]
+        summary = command.description
+        super().__init__(command.name, params=parameters, callback=self.run, help=summary, short_help=summary)
+        self.no_args_is_help = True
+
+    def run(self, /, **flags: Any) -> None:
+        known = declared(self.command.options)
+        given = {name: value for name, value in flags.items() if value not in (None, False, ())}
+        for name, value in given.items():
+            if isinstance(value, tuple) and (kind := known[name].metadata["kind"]).many and kind is not FILES:
+                given[name] = ",".join(value)
+        options = resolve(self.command.options, given)
+        with displayed(options.quiet) as finish:
+            finish(self.command.run(options))
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {parameter.name: parameter.get_help_record(ctx) for parameter in self.params}
+        for group in self.command.options.__mro__[:-1]:
+            if rows := [row for name in group.__annotations__ if (row := records.pop(name, None))]:
+                with formatter.section(group.__doc__ or ""):
+                    formatter.write_dl(rows)
+        with formatter.section("Examples"):
+            for example in self.command.examples:
+                formatter.write(f"  gpkit {self.name} {example}\n")
+
+
+def _parameter(name: str, own: Field[Any]) -> click.Parameter:
+    kind, text = own.metadata["kind"], own.metadata["help"]
+    if own.metadata["argument"]:  # not required here, since a config file may give it
+        return click.Argument([name], required=False, nargs=-1 if kind.many else 1, metavar=name.upper())
+    if kind is SWITCH:
+        return click.Option([flag(name)], is_flag=True, help=text)
+    if kind.choices:
+        text += f" [{', '.join(kind.choices)}]"
+    if own.default is MISSING:
+        text += " Required."
+    elif own.default:
+        text += f" Default: {','.join(map(str, own.default)) if kind.many else own.default}."
+    # A flag that takes one value is collected too, so that giving it twice is an error.
+    return click.Option([flag(name)], metavar=kind.metavar, multiple=True, help=text)
+
+
+@click.group(
+    commands=[_Command(command) for command in COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="gpkit COMMAND --help shows a command's options and examples.",
+)
+@click.version_option(__version__, prog_name="gpkit", message="%(prog)s %(version)s")
+def gpkit() -> None:
+    """Genomic prediction: genotypes and records in, breeding values and reliabilities out."""
+
+
+def main() -> None:
+    # Idle BLAS threads would otherwise spin for a while on the cores that gpkit's own threads need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    gc.set_threshold(200_000)  # tables make many objects and few cycles
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        gpkit.main(prog_name="gpkit")
+    except GpkitError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # spares the collection at exit

@@ -1,0 +1,139 @@
+"""Bringing genotypes onto another set of markers, with the same allele counted."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpkit.data.findings import Findings
+from gpkit.data.genotypes import NO_NAME, UNKNOWN_ALLELE, Genotypes, Markers
+from gpkit.numerics.arrays import Flags, Integers
+from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.progress import log
+
+COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
+MIXED_STRANDS = 0.01  # the share of clear markers on the rarer strand that makes A/T and C/G doubtful
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """For each wanted marker."""
+
+    source: Integers  # its place among the given markers, or -1
+    swapped: Flags
+    complemented: Flags
+    reason: dict[str, Flags]  # why markers are absent
+    ambiguous: Flags  # A/T and C/G markers, whose letters cannot show their strand
+
+    def counts(self) -> dict[str, int]:
+        found = self.source >= 0
+        marks = {
+            "matched": found,
+            "swapped": self.swapped,
+            "complemented": self.complemented,
+            "absent": ~found,
+        }
+        return {name: int(flags.sum()) for name, flags in marks.items()}
+
+
+def align(given: Markers, wanted: Markers) -> Alignment:
+    source = _match(given, wanted)
+    named = source >= 0
+    letters = zip(
+        wanted.allele, wanted.other_allele, given.allele[source], given.other_allele[source], strict=True
+    )
+    keys = list(letters)
+    verdict = {key: _orientation(*(allele.upper() for allele in key)) for key in set(keys)}
+    agrees, swapped, complemented, ambiguous = np.array([verdict[key] for key in keys]).T & named
+    clear = agrees & ~ambiguous
+    other_strand = complemented[clear].mean() if clear.any() else 0.0
+    doubtful = ambiguous & (MIXED_STRANDS <= other_strand <= 1 - MIXED_STRANDS)
+    if other_strand > 1 - MIXED_STRANDS:
+        swapped, complemented = swapped ^ ambiguous, complemented | ambiguous
+    found = agrees & ~doubtful
+    reason = {"absent": ~named, "other alleles": named & ~agrees, "A/T or C/G among mixed strands": doubtful}
+    return Alignment(
+        np.where(found, source, -1), swapped & found, complemented & found, reason, ambiguous & found
+    )
+
+
+def aligned(
+    genotypes: Genotypes, wanted: Markers, min_overlap: float, findings: Findings
+) -> tuple[Genotypes, Alignment]:
+    """The genotypes at the wanted markers, with missing calls for those that they lack."""
+    alignment = align(genotypes.markers, wanted)
+    counts = alignment.counts()
+    log.info("Markers: %s", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+    labels = wanted.labels()
+    if counts["matched"] < max(min_overlap * len(wanted), 1):
+        causes = (
+            f"{flags.sum():,} {why} ({some(labels[flags], 3)})"
+            for why, flags in alignment.reason.items()
+            if flags.any()
+        )
+        raise InputError(
+            f"{genotypes.source} has {counts['matched']:,} of the model's {len(wanted):,} markers "
+            f"({counts['matched'] / len(wanted):.1%}), under --min-overlap {min_overlap:g}: {'; '.join(causes)}. "
+            "Impute the genotypes to the model's panel, or fit the model on the shared markers with --extract."
+        )
+    for why, flags in alignment.reason.items():
+        findings.removed("marker", labels[flags], why)
+    if counts["complemented"]:
+        findings.flagged(
+            "marker", labels[alignment.ambiguous], "A/T or C/G, taken to be on the others' strand"
+        )
+    calls = genotypes.calls.realigned(alignment.source, alignment.swapped)
+    return replace(genotypes, markers=wanted, calls=calls), alignment
+
+
+def _match(given: Markers, wanted: Markers) -> Integers:
+    """By name, then by position. A key counts only if it is unique on both sides."""
+    if all(
+        np.array_equal(getattr(given, key), getattr(wanted, key))
+        for key in ("name", "chromosome", "position")
+    ):
+        return np.arange(len(wanted))
+    source, free = np.full(len(wanted), -1), np.ones(len(given), bool)
+    for keys in (_names, _names_with_places, Markers.places, _places_with_alleles):
+        open_given, open_wanted = np.flatnonzero(free), np.flatnonzero(source < 0)
+        if not len(open_given) or not len(open_wanted):
+            break
+        place = _unique(keys(given.select(open_given)))
+        for key, index in _unique(keys(wanted.select(open_wanted))).items():
+            if key in place:
+                source[open_wanted[index]] = open_given[place[key]]
+        free[source[source >= 0]] = False
+    return source
+
+
+def _names(markers: Markers) -> Sequence[Hashable]:
+    return [None if name == NO_NAME else name for name in markers.name]
+
+
+def _names_with_places(markers: Markers) -> Sequence[Hashable]:
+    return [place and (name, place) for name, place in zip(markers.name, markers.places(), strict=True)]
+
+
+def _places_with_alleles(markers: Markers) -> Sequence[Hashable]:
+    rows = zip(markers.places(), markers.allele, markers.other_allele, strict=True)
+    return [place and (place, frozenset(alleles)) for place, *alleles in rows]
+
+
+def _unique(keys: Sequence[Hashable]) -> dict[Hashable, int]:
+    counts = Counter(keys)
+    return {key: index for index, key in enumerate(keys) if key is not None and counts[key] == 1}
+
+
+def _orientation(counted: str, other: str, first: str, second: str) -> tuple[bool, bool, bool, bool]:
+    """Whether the given alleles agree with the wanted, swapped, complemented, and ambiguously so."""
+    ambiguous = COMPLEMENT.get(counted) == other
+    for complemented in (False, True):
+        given = [COMPLEMENT.get(a, a) if complemented else a for a in (first, second)]
+        for swapped, wanted in enumerate([(counted, other), (other, counted)]):
+            known = [a == b for a, b in zip(given, wanted, strict=True) if UNKNOWN_ALLELE not in (a, b)]
+            if known and all(known):
+                return True, bool(swapped), complemented, ambiguous
+        if not {counted, other} <= COMPLEMENT.keys():
+            break
+    return False, False, False, False

@@ -1,0 +1,118 @@
+"""Quality control of genotypes: animals by call rate, then markers by call rate and frequency."""
+
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+
+import numpy as np
+
+from gpkit.data.findings import Findings
+from gpkit.data.genotypes import Genotypes
+from gpkit.numerics.arrays import Flags, Floats, Integers
+from gpkit.numerics.packed import MISSING, Calls
+from gpkit.runtime.errors import InputError
+
+ROUNDING = 1e-12  # a rate that equals its limit passes
+
+
+@dataclass(frozen=True)
+class Limit:
+    value: float = 0.0
+    chosen: bool = True  # by the user; only a default is kept from removing most of the data
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For markers."""
+
+    marker_call_rate: Limit
+    maf: float
+    hwe: float
+
+
+def well_called(genotypes: Genotypes, limit: Limit, findings: Findings) -> Flags:
+    """The animals that reach the call rate. One without any call never does."""
+    calls = genotypes.calls.checked()
+    if calls.complete:
+        return np.ones(calls.animals, bool)
+    rate = 1 - calls.missing_per_animal() / calls.markers
+    low = (rate < limit.value - ROUNDING) | (rate == 0)
+    findings.removed("animal", genotypes.ids[low], "low call rate", rate[low])
+    return ~low
+
+
+def without_poor_animals(genotypes: Genotypes, limit: Limit, findings: Findings) -> Genotypes:
+    kept = well_called(genotypes, limit, findings)
+    _refuse_losing_most(kept, "animals", "--sample-call-rate", limit, genotypes.source)
+    return genotypes.select_animals(np.flatnonzero(kept))
+
+
+def without_poor_markers(genotypes: Genotypes, limits: Limits, findings: Findings) -> Genotypes:
+    tally, labels = genotypes.calls.tally(), genotypes.markers.labels()
+    rate = 1 - tally[:, MISSING] / len(genotypes.ids)
+    frequency = (tally[:, 1] + 2 * tally[:, 2]) / np.maximum(2 * tally[:, :MISSING].sum(axis=1), 1)
+    minor = np.minimum(frequency, 1 - frequency)
+    called_enough = rate >= limits.marker_call_rate.value - ROUNDING
+    _refuse_losing_most(
+        called_enough, "markers", "--marker-call-rate", limits.marker_call_rate, genotypes.source
+    )
+    rules = [
+        ("low call rate", called_enough & (rate > 0), rate),
+        ("one allele", minor > 0, minor),
+        ("low minor allele frequency", minor >= limits.maf - ROUNDING, minor),
+    ]
+    if limits.hwe:
+        probability = hardy_weinberg(tally, frequency)
+        rules.append(("out of Hardy-Weinberg proportions", probability >= limits.hwe, probability))
+    kept = np.ones(len(labels), bool)
+    for reason, passes, values in rules:
+        findings.removed("marker", labels[kept & ~passes], reason, values[kept & ~passes])
+        kept &= passes
+    if not kept.any():
+        raise InputError(f"No marker of {genotypes.source} has two alleles and passes quality control.")
+    genotypes = genotypes.select_markers(np.flatnonzero(kept))
+    return replace(genotypes, calls=genotypes.calls.with_tally(tally[kept]))
+
+
+def hardy_weinberg(tally: Integers, frequency: Floats) -> Floats:
+    """The p-value of the chi-square test with one degree of freedom."""
+    from scipy.special import chdtrc
+
+    called = np.maximum(tally[:, :MISSING].sum(axis=1), 1)
+    expected = np.maximum(2 * frequency * (1 - frequency) * called, ROUNDING)
+    return chdtrc(1, called * (1 - tally[:, 1] / expected) ** 2)
+
+
+def flag_identical(genotypes: Genotypes, findings: Findings) -> None:
+    """Animals with the same calls as an earlier one: twins, clones, or a sample sent twice."""
+    suspects = np.arange(len(genotypes.ids))
+    # A few markers clear nearly everybody, so that all markers are compared for only a few.
+    for markers in (slice(None, None, max(len(genotypes.markers) // 512, 1)), slice(None)):
+        first = _first_with_same_calls(genotypes.calls.select_markers(markers).select_animals(suspects))
+        shared = np.bincount(first, minlength=len(first))[first] > 1
+        suspects, originals = suspects[shared], suspects[first[shared]]
+        if not len(suspects):
+            return
+    later = suspects != originals
+    findings.flagged(
+        "animal", genotypes.ids[suspects[later]], "same genotype as another", genotypes.ids[originals[later]]
+    )
+
+
+def _first_with_same_calls(calls: Calls) -> Integers:
+    first: dict[bytes, int] = {}
+    rows = (
+        row
+        for start in range(0, calls.animals, 256)
+        for row in calls.select_animals(slice(start, start + 256)).unpack().T
+    )
+    return np.array(
+        [first.setdefault(blake2b(row.tobytes()).digest(), index) for index, row in enumerate(rows)]
+    )
+
+
+def _refuse_losing_most(kept: Flags, what: str, flag: str, limit: Limit, source: str) -> None:
+    if not kept.any() or (kept.mean() < 0.5 and not limit.chosen):
+        raise InputError(
+            f"{flag} {limit.value:g} would remove {(~kept).sum():,} of the {len(kept):,} {what} in {source}. "
+            f"Set {flag} yourself, to a lower value if they should stay."
+        )

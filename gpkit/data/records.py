@@ -1,0 +1,119 @@
+"""Rows of records, joined by ID with a table of the animals' attributes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpkit.data.labels import positions, texts
+from gpkit.data.table import Table
+from gpkit.numerics.arrays import Array, Floats, Texts
+from gpkit.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class AnimalTable:
+    """A table whose rows belong to animals."""
+
+    table: Table
+    ids: Texts
+    id_column: str
+
+    @classmethod
+    def of(cls, table: Table, id_column: str | None) -> "AnimalTable":
+        column = table.id_column(id_column)
+        ids = table.text(column)
+        if (ids == "").any():
+            raise table.error(column, "", "is not an ID. Fill it in, or delete the row")
+        return cls(table, ids, column)
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """What one or more tables say of each animal."""
+
+    tables: tuple[AnimalTable, ...]
+
+    def labels(self, column: str, ids: Texts) -> Texts:
+        """'' for an animal of which nothing is said."""
+        known = self._known(column, numeric=False)
+        spelling: dict[str, str] = {}
+        for label in sorted(set(known.values())):
+            if (first := spelling.setdefault(label.casefold(), label)) != label:
+                raise InputError(
+                    f"The tables spell one {column} both '{first}' and '{label}'. Spell it one way."
+                )
+        return texts(known.get(animal, "") for animal in ids)
+
+    def numbers(self, column: str, ids: Texts) -> Floats:
+        known = self._known(column, numeric=True)
+        return np.array([known.get(animal, np.nan) for animal in ids], float)
+
+    def holding(self, column: str) -> list[AnimalTable]:
+        """The tables that have the column; an error if none has."""
+        holding = [own for own in self.tables if own.table.has(column)]
+        if not self.tables:
+            raise InputError(f"No table has the column '{column}'. Give one with --animals.")
+        if not holding:
+            self.tables[0].table.spelled(column)
+        return holding
+
+    def _known(self, column: str, numeric: bool) -> dict[str, str]:
+        known: dict[str, str] = {}
+        for own in self.holding(column):
+            values: Array = own.table.numbers(column) if numeric else own.table.labels(column)
+            given = np.flatnonzero(~np.isnan(values) if numeric else values != "")
+            for row, animal, value in zip(given, own.ids[given], values[given].tolist(), strict=True):
+                if known.setdefault(animal, value) != value:
+                    raise InputError(
+                        f"{own.table.source}, line {own.table.lines[row]}: animal {animal} has {column} "
+                        f"'{value}' here and '{known[animal]}' elsewhere. It can have only one."
+                    )
+        return known
+
+
+@dataclass(frozen=True)
+class Records:
+    """A column that the records lack is taken from the animals' attributes."""
+
+    table: Table
+    ids: Texts
+    id_column: str
+    attributes: Attributes
+
+    @classmethod
+    def of(cls, records: AnimalTable, animals: AnimalTable | None = None) -> "Records":
+        attributes = Attributes((records, animals) if animals else (records,))
+        return cls(records.table, records.ids, records.id_column, attributes)
+
+    def labels(self, column: str) -> Texts:
+        if column == self.id_column:  # where NA is an ID like any other
+            return self.ids
+        return (
+            self.table.labels(column) if self.table.has(column) else self.attributes.labels(column, self.ids)
+        )
+
+    def numbers(self, column: str) -> Floats:
+        return (
+            self.table.numbers(column)
+            if self.table.has(column)
+            else self.attributes.numbers(column, self.ids)
+        )
+
+    def has(self, column: str) -> bool:
+        return any(own.table.has(column) for own in self.attributes.tables)
+
+    def is_numeric(self, column: str) -> bool:
+        return self.attributes.holding(column)[0].table.is_numeric(column)
+
+    def spelled(self, column: str) -> str:
+        return self.attributes.holding(column)[0].table.spelled(column)
+
+
+def near_misses(unmatched: Texts, known: Texts) -> list[tuple[str, str]]:
+    """Pairs of IDs that differ only as a spreadsheet or a typist would make them differ."""
+
+    def plain(animal: str) -> str:
+        return animal.casefold().removesuffix(".0").lstrip("0")
+
+    place = positions(map(plain, unmatched), map(plain, known))
+    return list(zip(unmatched[place >= 0], known[place[place >= 0]], strict=True))

@@ -1,0 +1,135 @@
+"""A table of text cells, and the rules that turn its columns into numbers and labels."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpkit.data.labels import texts
+from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
+from gpkit.runtime.errors import InputError, did_you_mean, some
+
+MISSING_WORDS = frozenset({"", "na", "nan", ".", "n/a", "#n/a"})
+SENTINELS = (-9, -99, -999, -9999)
+ID_NAMES = ("id", "iid")
+NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+LARGEST_NUMBER = 1e100
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str
+    names: tuple[str, ...]
+    cells: Texts  # rows x columns
+    lines: Integers  # of each row in the file
+    decimal_comma: bool = False  # the file's separator says that 1,234 is a fraction
+    missing: tuple[str, ...] = ()  # further codes; giving any settles what -9 means
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def select(self, rows: Integers | Flags) -> "Table":
+        return replace(self, cells=self.cells[rows], lines=self.lines[rows])
+
+    def has(self, name: str) -> bool:
+        return name.casefold() in map(str.casefold, self.names)
+
+    def spelled(self, name: str) -> str:
+        """The column's name as the file spells it."""
+        return self.names[self._place(name)]
+
+    def text(self, name: str) -> Texts:
+        return self.cells[:, self._place(name)]
+
+    def id_column(self, name: str | None = None) -> str:
+        if name is not None:
+            return self.spelled(name)
+        usual = ("iid",) if self.has("fid") and self.has("iid") else ID_NAMES
+        return next((self.spelled(name) for name in usual if self.has(name)), self.names[0])
+
+    def labels(self, name: str) -> Texts:
+        """The column as levels of a factor, with '' where it is missing."""
+        cells = self.text(name)
+        spelling: dict[str, str] = {}
+        label = {}
+        for cell in sorted(self._present(cells), key=lambda cell: (len(cell), cell)):
+            first = spelling.setdefault(cell.casefold(), cell)
+            if first != cell:
+                raise self.error(name, cell, f"differs from '{first}' only in letter case. Spell it one way")
+            label[cell] = cell
+        if self.is_numeric(name):
+            self._refuse_sentinels(name, {cell: _number(cell) for cell in label})
+        return texts(label.get(cell, "") for cell in cells)
+
+    def is_numeric(self, name: str) -> bool:
+        return all(map(NUMBER.fullmatch, self._present(self.text(name))))
+
+    def numbers(self, name: str) -> Floats:
+        """The column as numbers, with NaN where it is missing."""
+        cells = self.text(name)
+        present = self._present(cells)
+        for cell in present:
+            if not NUMBER.fullmatch(cell) or abs(_number(cell)) > LARGEST_NUMBER:
+                raise self.error(name, cell, "is not a number. Correct it, or name it in --missing")
+        self._refuse_doubtful_marks(name, present)
+        value = {cell: _number(cell) for cell in present}
+        self._refuse_sentinels(name, value)
+        return np.array([value.get(cell, np.nan) for cell in cells], float)
+
+    def error(self, name: str, cell: str, complaint: str) -> InputError:
+        line = self.lines[np.flatnonzero(self.text(name) == cell)[0]]
+        return InputError(f"{self.source}, line {line}, column {self.spelled(name)}: '{cell}' {complaint}.")
+
+    def _place(self, name: str) -> int:
+        places = [place for place, own in enumerate(self.names) if own == name]
+        places = places or [
+            place for place, own in enumerate(self.names) if own.casefold() == name.casefold()
+        ]
+        if not places:
+            raise InputError(
+                f"{self.source} has no column '{name}'. Its columns are {some(self.names, 40)}."
+                + did_you_mean(name, self.names)
+            )
+        if len(places) > 1:
+            raise InputError(f"{self.source} has {len(places)} columns named '{name}'. Rename all but one.")
+        return places[0]
+
+    def _present(self, cells: Iterable[str]) -> list[str]:
+        """The distinct cells that are not missing, in their order."""
+        words = MISSING_WORDS | {code.casefold() for code in self.missing}
+        distinct = [cell for cell in dict.fromkeys(cells) if cell.casefold() not in words]
+        if codes := {_number(code) for code in self.missing if NUMBER.fullmatch(code)}:
+            return [cell for cell in distinct if not (NUMBER.fullmatch(cell) and _number(cell) in codes)]
+        return distinct
+
+    def _refuse_doubtful_marks(self, name: str, present: list[str]) -> None:
+        commas, points = ([cell for cell in present if mark in cell] for mark in ",.")
+        if commas and points:
+            raise self.error(name, commas[0], f"has a comma, but '{points[0]}' a point. Use one decimal mark")
+        foreign = commas
+        if self.decimal_comma:
+            in_use = points and any("," in cell and NUMBER.fullmatch(cell) for cell in self.cells.flat)
+            foreign = points if in_use else []
+        if foreign and all(map(MAYBE_THOUSANDS.fullmatch, foreign)):
+            remedy = "Save the numbers with decimal points and no thousands separator"
+            raise self.error(name, foreign[0], f"may be a fraction or thousands. {remedy}")
+
+    def _refuse_sentinels(self, name: str, value: dict[str, float]) -> None:
+        suspects = [cell for cell, number in value.items() if number in SENTINELS]
+        if self.missing or not suspects:
+            return
+        others = np.array([number for number in value.values() if number not in SENTINELS])
+        for cell in suspects if len(others) else ():
+            if others.min() >= 0 or others.min() - value[cell] > 2 * others.std():
+                raise self.error(
+                    name,
+                    cell,
+                    f"lies far below the other values. Give --missing={value[cell]:.0f} if it stands for "
+                    "a missing one, or --missing NA if it is data",
+                )
+
+
+def _number(cell: str) -> float:
+    return float(cell.replace(",", "."))

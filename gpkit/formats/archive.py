@@ -1,0 +1,76 @@
+"""Named arrays and one JSON entry in an uncompressed .npz. Reading one runs no code."""
+
+import json
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from gpkit.numerics.arrays import Array
+from gpkit.runtime.budget import require_memory
+
+HEADER = "header.json"
+DAMAGE = (
+    zipfile.BadZipFile,
+    ValueError,
+    KeyError,
+    TypeError,
+    IndexError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    AttributeError,
+)
+
+
+def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    # ZipInfo's fixed date makes the same model the same bytes.
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(HEADER), json.dumps(header))
+        for name, array in arrays.items():
+            own = np.ascontiguousarray(array)
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                npy.write_array_header_1_0(entry, npy.header_data_from_array_1_0(own))
+                entry.write(own.reshape(-1).view(np.uint8).data)
+
+
+class Archive:
+    """Every failure to read is one of DAMAGE."""
+
+    def __init__(self, archive: zipfile.ZipFile, size: int) -> None:
+        entries = archive.infolist()
+        if any(entry.compress_type for entry in entries) or sum(entry.file_size for entry in entries) > size:
+            raise ValueError("its entries are larger than the file")
+        self.archive = archive
+        self.header: dict[str, Any] = json.loads(archive.read(HEADER))
+
+    def array(self, name: str, kind: str, *shape: int | None) -> Array:
+        """An array of this numpy type and shape; None stands for any length."""
+        with self.archive.open(f"{name}.npy") as entry:
+            npy.read_magic(entry)
+            found, fortran, dtype = npy.read_array_header_1_0(entry)
+            fits = len(found) == len(shape) and all(b in (None, a) for a, b in zip(found, shape, strict=True))
+            if fortran or dtype != np.dtype(kind) or not fits:
+                raise ValueError(f"{name} has the wrong shape or type")
+            if math.prod(found) * dtype.itemsize != self.archive.getinfo(entry.name).file_size - entry.tell():
+                raise ValueError(f"{name} has the wrong size")
+            array = np.empty(found, dtype)
+            raw = array.reshape(-1).view(np.uint8)
+            for start in range(0, len(raw), 2**20):  # in pieces that stay in the cache for the checksum
+                entry.readinto(raw[start : start + 2**20].data)  # type: ignore[attr-defined]
+        if dtype.kind == "f" and not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite")
+        return array
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Archive]:
+    size = path.stat().st_size
+    require_memory(size, f"Reading {path}")
+    with zipfile.ZipFile(path) as archive:
+        yield Archive(archive, size)

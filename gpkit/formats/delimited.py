@@ -1,0 +1,144 @@
+"""Delimited tables: those that users bring, and the tab-separated ones that gpkit writes."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpkit.data.selection import NameList
+from gpkit.data.table import ID_NAMES, NUMBER, Table
+from gpkit.formats.text import read_text
+from gpkit.runtime.errors import InputError
+
+Columns = Mapping[str, Any]  # arrays or lists of one length
+Row = tuple[int, list[str]]  # the line number and the cells
+
+SEPARATORS = ("\t", ";", ",", " ")  # a blank stands for any run of blanks and tabs
+SAMPLE_ROWS = 200
+TITLE_ROWS = 30
+BLANK_SEPARATED = re.compile(r'"([^"]*)"|([^ \t\r\n]+)')
+FORMULA = re.compile(r"'*[-=+@\t\r].", re.DOTALL)
+
+
+def read_table(
+    path: Path, expected: Iterable[str] = (), encoding: str | None = None, missing: Sequence[str] = ()
+) -> Table:
+    """`expected` names columns that help to find the separator and the header."""
+    text = read_text(path, encoding)
+    try:
+        separator, start = _layout(text, {name.casefold() for name in (*expected, *ID_NAMES)})
+        rows = list(_rows(text, separator))[start:]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a readable table: {error}.") from error
+    if len(rows) < 2:
+        raise InputError(f"{path} needs a row of column names and at least one row of data.")
+    (header_line, names), *body = rows
+    while not names[-1] and all(not any(cells[len(names) - 1 :]) for _, cells in body):
+        names = names[:-1]
+    if _has_r_row_names(text, separator, names, body):
+        names = ["", *names]
+    for line, cells in body:
+        if len(cells) < len(names) or any(cells[len(names) :]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells, but the header on line {header_line} has {len(names)}. "
+                "Give every row a cell for each column, NA if it is missing, and quote cells that hold the separator."
+            )
+    body = [row for row in body if row[1][: len(names)] != names]  # the headers of files that were joined
+    cells = np.array([cells[: len(names)] for _, cells in body], object).reshape(len(body), len(names))
+    names[0] = names[0].removeprefix("#").strip()
+    plink_style = names[0].casefold() == "fid" and len(names) > 1 and names[1].casefold() == "iid"
+    codes = tuple(missing) or (("-9",) if plink_style else ())
+    return Table(
+        str(path), tuple(names), cells, np.array([line for line, _ in body]), separator == ";", codes
+    )
+
+
+def read_names(path: Path, encoding: str | None = None) -> NameList:
+    text = read_text(path, encoding)
+    separator = next((own for own in SEPARATORS if own in text), " ")
+    try:
+        return NameList(str(path), [cells for _, cells in _rows(text, separator)])
+    except csv.Error as error:
+        raise InputError(f"{path} is not a readable list: {error}.") from error
+
+
+def write_table(path: Path, columns: Columns) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(map(_cell, columns))
+        writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+
+
+def unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
+def _cells(column: Any) -> list[Any]:
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        cells = [f"{number:.8g}" for number in (column + 0.0).tolist()]
+        for row in np.flatnonzero(np.isnan(column)):
+            cells[row] = "NA"
+        return cells
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
+        return column.tolist()
+    # Most cells are plain text, and a call for each would double the time.
+    return [cell if type(cell) is str and cell[:1].isalnum() else _cell(cell) for cell in column]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "TRUE" if value else "FALSE"
+    if isinstance(value, float):
+        return "NA" if np.isnan(value) else f"{value + 0.0:.8g}"
+    text = "NA" if value is None or value == "" else str(value)
+    # The apostrophe keeps a spreadsheet from running the text as a formula.
+    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    """Those that are not empty."""
+    lines = io.StringIO(text, newline=None)
+    rows: Iterable[Row]
+    if separator == " ":
+        rows = (
+            (number, ["".join(cell) for cell in BLANK_SEPARATED.findall(line)])
+            for number, line in enumerate(lines, 1)
+        )
+    else:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    escapes = "'" in text
+    for number, cells in rows:
+        if any(cells):
+            yield number, list(map(unescaped, cells)) if escapes else cells
+
+
+def _layout(text: str, expected: set[str]) -> tuple[str, int]:
+    """The separator, and how many rows of title stand above the header."""
+    best: tuple[tuple[Any, ...], str, int] = ((), ",", 0)
+    for separator in SEPARATORS:
+        rows = [cells for _, cells in islice(_rows(text[: 2**20], separator), SAMPLE_ROWS)]
+        widths = Counter(len(cells) for cells in reversed(rows))
+        width, agreeing = widths.most_common(1)[0] if rows else (0, 0)
+        for start, cells in enumerate(rows[:TITLE_ROWS]):
+            named = len(expected & {cell.removeprefix("#").casefold() for cell in cells}) if width > 1 else 0
+            filled = sum(map(bool, cells))
+            # Spreadsheets pad a title with empty cells. R leaves the first name empty.
+            like_header = width > 1 and len(cells) == width and (filled > 1 or (width == 2 and not cells[0]))
+            score = (named, like_header, agreeing if width > 1 else 0, filled if named else 0)
+            if score > best[0]:
+                best = (score, separator, start)
+    return best[1:]
+
+
+def _has_r_row_names(text: str, separator: str, names: list[str], body: list[Row]) -> bool:
+    """R's write.table quotes its names, and gives the column of row names none."""
+    return (
+        separator != "," and text.startswith('"') and all(len(cells) == len(names) + 1 for _, cells in body)
+    )

@@ -1,0 +1,47 @@
+"""Allele frequencies from PLINK's .frq and .afreq, gpkit's .effects.tsv, or a table like it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from gpkit.data.alignment import align
+from gpkit.data.genotypes import UNKNOWN_ALLELE, Markers
+from gpkit.data.labels import texts
+from gpkit.formats.delimited import read_table
+from gpkit.numerics.arrays import Floats
+from gpkit.runtime.errors import InputError, some
+
+# The marker, the allele, the other allele, and the first one's frequency.
+LAYOUTS = (
+    ("marker", "allele", "other_allele", "frequency"),
+    ("SNP", "A1", "A2", "MAF"),
+    ("ID", "ALT", "REF", "ALT_FREQS"),
+)
+
+
+def read_frequencies(path: Path, wanted: Markers, encoding: str | None = None) -> Floats:
+    """The frequency of each wanted marker's counted allele."""
+    table = read_table(path, [name for layout in LAYOUTS for name in layout], encoding)
+    for name, allele, other, column in LAYOUTS:
+        if table.has(name) and table.has(allele) and table.has(column):
+            break
+    else:
+        raise InputError(
+            f"{path} needs the columns marker, allele and frequency, or those of a .frq or .afreq."
+        )
+    if table.has("trait"):
+        table = table.select(table.text("trait") == table.text("trait")[0])
+    frequency, unknown = table.numbers(column), texts([UNKNOWN_ALLELE] * len(table))
+    for cell in table.text(column)[(frequency < 0) | (frequency > 1)]:
+        raise table.error(column, cell, "is not a frequency between 0 and 1")
+    others = table.text(other) if table.has(other) else unknown
+    alignment = align(
+        Markers(table.text(name), unknown, np.zeros(len(table), int), table.text(allele), others), wanted
+    )
+    own = np.where(alignment.source >= 0, frequency[alignment.source], np.nan)
+    if (lacking := np.isnan(own)).any():
+        raise InputError(
+            f"{path} has no frequency with matching alleles for {some(wanted.labels()[lacking])}. "
+            f"Add them, or leave them out with --extract {path}."
+        )
+    return np.where(alignment.swapped, 1 - own, own)

@@ -1,0 +1,129 @@
+"""Relationship matrices in the layouts of GCTA, PLINK, numpy, ASReml and BLUPF90."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpkit.data.labels import repeated, texts
+from gpkit.formats.text import read_text, unreadable
+from gpkit.numerics.arrays import Floats, Texts
+from gpkit.runtime.budget import require_memory, spans
+from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.outputs import with_suffix
+
+PathFor = Callable[[str], Path]
+
+
+@dataclass(frozen=True)
+class NamedMatrix:
+    ids: Texts
+    families: Texts
+    values: Floats
+    inverse: bool = False
+    marker_counts: Callable[[], Iterable[Floats]] | None = None  # the rows of the lower triangle
+
+
+def gcta_files(prefix: Path) -> list[Path]:
+    """The user may name the prefix, or one of its files."""
+    stem = prefix.with_name(prefix.name.removesuffix(".grm.bin").removesuffix(".grm.id"))
+    return [with_suffix(stem, suffix) for suffix in (".grm.bin", ".grm.id")]
+
+
+def read_gcta(prefix: Path, encoding: str | None = None) -> NamedMatrix:
+    path, id_path = gcta_files(prefix)
+    rows = [line.split() for line in read_text(id_path, encoding).splitlines() if line.strip()]
+    rows = rows[1:] if rows and rows[0][0] in ("#FID", "#IID") else rows
+    ids, families = texts(row[min(len(row), 2) - 1] for row in rows), texts(row[0] for row in rows)
+    if (twice := repeated(ids)).any():
+        raise InputError(f"{id_path} has IDs that occur more than once: {some(dict.fromkeys(ids[twice]))}.")
+    count, needed = len(ids), 2 * len(ids) * (len(ids) + 1)
+    try:
+        if not count or path.stat().st_size != needed:
+            raise InputError(
+                f"{path} has {path.stat().st_size:,} bytes, but the {count:,} animals of {id_path} need "
+                f"{needed:,}. It is truncated, or the two are from different runs."
+            )
+        require_memory(8 * count**2, f"Reading {path}")
+        values = np.zeros((count, count), np.float32)
+        with path.open("rb") as file:
+            for row in range(count):
+                file.readinto(values[row, : row + 1].data)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    for band in spans(count, 256):
+        if not (finite := np.isfinite(values[band]).all(axis=1)).all():
+            raise InputError(
+                f"{path} has a value that is not a number in the row of {ids[band][~finite][0]}."
+            )
+        values[: band.start, band] = values[band, : band.start].T
+        values[band, band] += np.tril(values[band, band], -1).T
+    return NamedMatrix(ids, families, values)
+
+
+def write_gcta(path_for: PathFor, matrix: NamedMatrix) -> None:
+    _write_float32(path_for(".grm.bin"), _triangle(matrix))
+    if matrix.marker_counts:
+        _write_float32(path_for(".grm.N.bin"), matrix.marker_counts())
+    _write_ids(path_for(".grm.id"), matrix)
+
+
+def write_rel(path_for: PathFor, matrix: NamedMatrix) -> None:
+    with path_for(".rel").open("w") as file:
+        for row in _triangle(matrix):
+            file.write(("%.8g\t" * len(row) % tuple(row.tolist()))[:-1] + "\n")
+    _write_ids(path_for(".rel.id"), matrix)
+
+
+def write_npy(path_for: PathFor, matrix: NamedMatrix) -> None:
+    np.save(path_for(".npy"), matrix.values)
+    _write_ids(path_for(".npy.id"), matrix)
+
+
+def write_asreml(path_for: PathFor, matrix: NamedMatrix) -> None:
+    _write_triplets(path_for, ".giv" if matrix.inverse else ".grm", matrix)
+
+
+def write_blupf90(path_for: PathFor, matrix: NamedMatrix) -> None:
+    _write_triplets(path_for, ".Gi.txt" if matrix.inverse else ".G.txt", matrix)
+
+
+WRITERS = {
+    "gcta": write_gcta,
+    "rel": write_rel,
+    "npy": write_npy,
+    "asreml": write_asreml,
+    "blupf90": write_blupf90,
+}
+INVERSE_FORMATS = ("asreml", "blupf90", "npy")
+SUFFIXES = (
+    *(".grm.bin", ".grm.N.bin", ".grm.id", ".rel", ".rel.id", ".npy", ".npy.id"),
+    *(".grm", ".giv", ".G.txt", ".Gi.txt", ".rows.txt"),
+)
+
+
+def _triangle(matrix: NamedMatrix) -> Iterator[Floats]:
+    return (row[: index + 1] for index, row in enumerate(matrix.values))
+
+
+def _write_float32(path: Path, rows: Iterable[Floats]) -> None:
+    with path.open("wb", buffering=2**20) as file:
+        for row in rows:
+            file.write(row.astype("<f4").data)
+
+
+def _write_ids(path: Path, matrix: NamedMatrix) -> None:
+    pairs = zip(matrix.families, matrix.ids, strict=True)
+    path.write_text("".join(f"{family}\t{animal}\n" for family, animal in pairs), encoding="utf-8")
+
+
+def _write_triplets(path_for: PathFor, suffix: str, matrix: NamedMatrix) -> None:
+    """Row, column and value for the lower triangle by rows, counted from 1; and each row's ID."""
+    tails = [f" {column} %.10g\n" for column in range(1, len(matrix.ids) + 1)]
+    with path_for(suffix).open("w") as file:
+        for row in _triangle(matrix):
+            number = str(len(row))
+            file.write((number + number.join(tails[: len(row)])) % tuple(row.tolist()))
+    rows = "".join(f"{number} {animal}\n" for number, animal in enumerate(matrix.ids, 1))
+    path_for(".rows.txt").write_text(rows, encoding="utf-8")

@@ -1,0 +1,128 @@
+"""The design matrices of the fixed and random factors.
+
+X has full rank. Its factor columns are sparse indicators in treatment coding. Its covariates are made
+orthogonal to those and to each other, so that neither their units nor their origin costs precision;
+`transform` leads back to the user's columns.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gpkit.model.observations import Effect, Observations
+from gpkit.numerics import dense
+from gpkit.numerics.arrays import Floats, Integers
+from gpkit.runtime.budget import require_memory
+
+Matrix = Any  # a numpy array or a scipy sparse array
+
+ALIASED = 1e-10  # the share of a covariate's length that the columns before it must leave
+REFERENCE = "reference"
+
+
+class Column(NamedTuple):
+    term: str
+    level: str
+    place: int  # among the estimates, or -1
+    note: str  # why it has no estimate
+
+
+@dataclass(frozen=True)
+class FixedDesign:
+    matrix: Matrix
+    columns: list[Column]
+    transform: Floats  # the user's coefficients = transform @ those of `matrix`
+    log_determinant: float  # what the user's columns add to log|X' V^-1 X|
+
+    @property
+    def rank(self) -> int:
+        return int(self.matrix.shape[1])
+
+
+def aliased_names(columns: list[Column]) -> list[str]:
+    return [f"{own.term} {own.level}".strip() for own in columns if own.note == "aliased"]
+
+
+def incidence(codes: Integers, levels: int, values: Floats | None = None) -> Matrix:
+    """Records x levels, with one entry in each row."""
+    entries = np.ones(len(codes)) if values is None else values
+    return sparse.csr_array((entries, codes, np.arange(len(codes) + 1)), shape=(len(codes), levels))
+
+
+def as_dense(matrix: Matrix) -> Floats:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+class LeastSquares:
+    """Regression on the columns of a matrix of full rank."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+        self.factor = dense.cholesky(np.array(as_dense(matrix.T @ matrix), order="C"))
+
+    def coefficients(self, vectors: Floats) -> Floats:
+        half = dense.solve_lower(self.factor, self.matrix.T @ vectors)
+        return dense.solve_lower(self.factor, half, transposed=True)
+
+    def residuals(self, vectors: Floats) -> Floats:
+        return vectors - self.matrix @ self.coefficients(vectors)
+
+
+def fixed_design(observations: Observations) -> FixedDesign:
+    mean = Effect("mean", np.array([""], object), np.zeros(len(observations), np.intp))
+    factors = [mean, *(effect for effect in observations.fixed if effect.values is None)]
+    slopes = [effect for effect in observations.fixed if effect.values is not None]
+    width = sum(len(effect.levels) for effect in factors + slopes)
+    require_memory(
+        32 * width**2 + 32 * len(observations) * sum(len(e.levels) for e in slopes),
+        f"{width:,} fixed effects",
+    )
+
+    indicators, columns = _independent_levels(factors)
+    size = indicators.shape[1]
+    blocks = [incidence(effect.codes, len(effect.levels), effect.values).toarray() for effect in slopes]
+    values = np.hstack([np.zeros((len(observations), 0)), *blocks])
+    regression = LeastSquares(indicators)
+    coefficients = regression.coefficients(values)
+    coefficients += regression.coefficients(values - indicators @ coefficients)
+    basis, kept = _orthonormal(values - indicators @ coefficients, np.linalg.norm(values, axis=0))
+    places = iter(range(size, width))
+    names = ((effect.name, level) for effect in slopes for level in effect.levels)
+    for (term, level), own in zip(names, kept, strict=True):
+        columns.append(Column(term, level, next(places), "") if own else Column(term, level, -1, "aliased"))
+
+    triangle = np.triu(basis.T @ (values - indicators @ coefficients)[:, kept])
+    transform = np.eye(size + len(triangle))
+    transform[size:, size:] = dense.invert_lower(triangle.T.copy()).T
+    transform[:size, size:] = -coefficients[:, kept] @ transform[size:, size:]
+    matrix = sparse.hstack([indicators, sparse.csr_array(basis)], format="csr")
+    return FixedDesign(matrix, columns, transform, 2 * float(np.log(triangle.diagonal()).sum()))
+
+
+def _independent_levels(factors: list[Effect]) -> tuple[Matrix, list[Column]]:
+    # With its first level last, that is the one which a factor loses to the mean.
+    blocks = [incidence((effect.codes - 1) % len(effect.levels), len(effect.levels)) for effect in factors]
+    every_level = sparse.hstack(blocks, format="csc")
+    kept = dense.independent_columns((every_level.T @ every_level).toarray())
+    places = np.where(kept, np.cumsum(kept) - 1, -1)
+    columns: list[Column] = []
+    for effect in factors:
+        own = np.roll(places[len(columns) : len(columns) + len(effect.levels)], 1)
+        for index, (level, place) in enumerate(zip(effect.levels, own.tolist(), strict=True)):
+            columns.append(
+                Column(effect.name, level, place, "" if place >= 0 else "aliased" if index else REFERENCE)
+            )
+    return every_level[:, np.flatnonzero(kept)].tocsr(), columns
+
+
+def _orthonormal(vectors: Floats, lengths: Floats) -> tuple[Floats, Any]:
+    """Gram-Schmidt, leaving out the vectors of which next to nothing remains."""
+    basis, kept, rank = np.zeros(vectors.shape[::-1]), np.zeros(len(lengths), bool), 0
+    for index, vector in enumerate(vectors.T):
+        for _ in range(2):
+            vector = vector - (basis[:rank] @ vector) @ basis[:rank]
+        if (length := np.linalg.norm(vector)) > ALIASED * lengths[index]:
+            basis[rank], kept[index], rank = vector / length, True, rank + 1
+    return basis[:rank].T, kept

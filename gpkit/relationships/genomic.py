@@ -1,0 +1,78 @@
+"""K = W W' / c, from packed genotypes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpkit.numerics import products
+from gpkit.numerics.arrays import Floats, Integers
+from gpkit.numerics.coded import Coded
+from gpkit.relationships.base import COUNTS, Base
+
+
+@dataclass(frozen=True)
+class Genomic:
+    base: Base
+    coded: Coded
+
+    @property
+    def name(self) -> str:
+        return self.base.kind
+
+    def __len__(self) -> int:
+        return self.coded.animals
+
+    def select(self, animals: Integers) -> "Genomic":
+        if np.array_equal(animals, np.arange(len(self))):
+            return self
+        return Genomic(self.base, self.coded.select(animals))
+
+    def matrix(self) -> Floats:
+        return products.square(self.coded, 1 / self.base.divisor)
+
+    def cross(self, other: "Genomic") -> Floats:
+        block = products.cross(self.coded, other.coded)
+        block /= self.base.divisor
+        return block
+
+    def diagonal(self) -> Floats:
+        return self.coded.squares() / self.base.divisor
+
+    def scale(self) -> float:
+        total = 0.0
+        for group in np.unique(self.coded.group):
+            members = self.coded.group == group
+            values = np.empty((self.coded.markers, 4))
+            values[:, :3] = COUNTS if self.coded.values is None else self.coded.values
+            values[:, 3] = self.coded.fill[group]
+            tally = self.coded.calls.tally(members)
+            mean = (tally * values).sum(axis=1, keepdims=True) / members.sum()
+            total += float((tally * (values - mean) ** 2).sum())
+        return total / len(self) / self.base.divisor
+
+    @property
+    def feature_count(self) -> int:
+        return self.coded.markers
+
+    def features(self, animals: slice) -> Floats:
+        block = self.coded.select(animals).dense()
+        block /= np.sqrt(self.base.divisor)
+        return block.T
+
+    def times(self, vectors: Floats) -> Floats:
+        return self.coded.times(self.coded.transposed_times(vectors)) / self.base.divisor
+
+    def effects_of_animals(self, weights: Floats) -> Floats:
+        """The effects of one allele copy that give the values K @ weights."""
+        return self.effects_of_features(self.coded.transposed_times(weights) / np.sqrt(self.base.divisor))
+
+    def effects_of_features(self, weights: Floats) -> Floats:
+        """The effects of one allele copy that give the values F @ weights."""
+        return weights * self._value_of_a_copy()[:, None] / np.sqrt(self.base.divisor)
+
+    def score_constants(self, effects: Floats) -> Floats:
+        """What each population adds to the sum of counts times effects."""
+        return -(self.base.centre / self._value_of_a_copy()) @ effects
+
+    def _value_of_a_copy(self) -> Floats:
+        return np.ones(self.coded.markers) if self.coded.values is None else self.coded.values[:, 1]

@@ -1,0 +1,50 @@
+"""What a relationship K between animals can offer. A solver is chosen by what is on offer."""
+
+from typing import Any, Protocol, Self, runtime_checkable
+
+from gpkit.numerics.arrays import Floats, Integers
+
+
+class Relationship(Protocol):
+    """Dense blocks and the diagonal, which every relationship has."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __len__(self) -> int: ...
+
+    def select(self, animals: Integers) -> Self:
+        """The relationship among some of the animals."""
+
+    def matrix(self) -> Floats: ...
+
+    def cross(self, other: Self) -> Floats:
+        """The block between these animals and another selection on the same base."""
+
+    def diagonal(self) -> Floats: ...
+
+    def scale(self) -> float:
+        """mean(diag K) - mean(K) within populations: the variance among these animals for each unit."""
+
+
+@runtime_checkable
+class HasFeatures(Protocol):
+    """K = F F'"""
+
+    @property
+    def feature_count(self) -> int: ...
+
+    def features(self, animals: slice) -> Floats:
+        """Some rows of F."""
+
+
+@runtime_checkable
+class HasProduct(Protocol):
+    def times(self, vectors: Floats) -> Floats:
+        """K @ vectors, without forming K."""
+
+
+@runtime_checkable
+class HasSparseInverse(Protocol):
+    def sparse_inverse(self) -> tuple[Any, float]:
+        """The inverse of K as a scipy sparse array, and log|K|."""

@@ -1,0 +1,197 @@
+"""From the genotypes or a stored matrix to the animals of a run, their populations and their relationship."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpkit.data.alignment import aligned
+from gpkit.data.genotypes import Genotypes
+from gpkit.data.labels import positions, texts
+from gpkit.data.populations import Membership, Profiles
+from gpkit.data.quality import flag_identical, well_called, without_poor_animals, without_poor_markers
+from gpkit.data.records import Attributes
+from gpkit.formats.frequencies import read_frequencies
+from gpkit.formats.matrices import gcta_files, read_gcta
+from gpkit.formats.model_file import read_base
+from gpkit.model.observations import Animals
+from gpkit.numerics.arrays import Floats, Integers, Texts
+from gpkit.relationships.base import Base, build_base, extended, profiles_of
+from gpkit.relationships.genomic import Genomic
+from gpkit.relationships.stored import Stored, centre_within, check_stored
+from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.progress import log
+from gpkit.workflows import inputs
+from gpkit.workflows.options import BaseOptions, GenotypeOptions, RecordOptions
+from gpkit.workflows.run import Run
+from gpkit.workflows.settings import flag
+
+MARKER_OPTIONS = ("marker_call_rate", "maf", "hwe", "kind")
+GENOTYPE_OPTIONS = ("extract", "exclude", "chromosomes", "sample_call_rate", "frequencies", "base")
+
+
+@dataclass(frozen=True)
+class Cohort:
+    listed: Texts  # all selected animals, with those that can have no value
+    ids: Texts  # those that the relationship covers
+    families: Texts
+    membership: Membership | None
+    relationship: Genomic | Stored
+
+    @property
+    def animals(self) -> Animals:
+        return Animals(self.ids, self.membership.labels if self.membership else texts([""] * len(self.ids)))
+
+    @property
+    def group(self) -> Integers:
+        return self.membership.group if self.membership else np.zeros(len(self.ids), np.intp)
+
+    @property
+    def held_bytes(self) -> int:
+        own = self.relationship
+        return own.whole.nbytes if isinstance(own, Stored) else 3 * own.coded.calls.packed.nbytes
+
+
+def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Cohort:
+    genotypes = inputs.read_genotypes(options, run)
+    listed, earlier = genotypes.ids, None
+    if options.base:
+        _refuse_unused(options, MARKER_OPTIONS, "--base, which keeps the markers of its model")
+        earlier = read_base(run.reads(options.base))
+        genotypes = _on_markers_of(earlier, genotypes, options, run)
+    else:
+        genotypes = without_poor_animals(genotypes, inputs.limit(options, "sample_call_rate"), run.findings)
+    if not len(genotypes.ids):
+        raise InputError(f"No animal of {genotypes.source} reaches --sample-call-rate.")
+
+    membership = None
+    if options.population:
+        labels = attributes.labels(options.population, genotypes.ids)
+        if not earlier and not labels.any():
+            raise InputError(
+                f"No genotyped animal has a {options.population}. Their IDs are {some(listed, 4)}."
+            )
+        membership = Membership.of(labels, earlier.populations if earlier else texts([]))
+        if (membership.group < 0).any():
+            genotypes, membership = _placed(
+                genotypes, membership, _profiles(genotypes, membership, earlier), run
+            )
+    if earlier:
+        base = extended(earlier, genotypes.calls, membership)
+    else:
+        genotypes = without_poor_markers(genotypes, inputs.marker_limits(options), run.findings)
+        genotypes, frequency = _with_frequencies(genotypes, options, run)
+        base = build_base(options.kind, genotypes, membership, frequency)
+    flag_identical(genotypes, run.findings)
+    return _cohort(listed, genotypes, membership, base, run)
+
+
+def candidate_cohort(options: GenotypeOptions, run: Run, base: Base, column: str | None) -> Cohort:
+    """Animals on a base that stays as it is."""
+    attributes = inputs.read_attributes(options, run, column)
+    genotypes = inputs.read_genotypes(options, run)
+    listed, membership = genotypes.ids, None
+    genotypes = _on_markers_of(base, genotypes, options, run)
+    if base.profiles and column:
+        labels = (
+            attributes.labels(column, genotypes.ids) if options.animals else texts([""] * len(genotypes.ids))
+        )
+        genotypes, membership = _placed(
+            genotypes, Membership.of(labels, base.populations), base.profiles, run
+        )
+        new = membership.group >= len(base.populations)
+        reason = "population new to the model, so compared with all its animals"
+        run.findings.flagged("animal", genotypes.ids[new], reason, membership.labels[new])
+    return _cohort(listed, genotypes, membership, base, run)
+
+
+def stored_cohort(options: RecordOptions, run: Run, attributes: Attributes) -> Cohort:
+    assert options.grm
+    _refuse_unused(options, MARKER_OPTIONS + GENOTYPE_OPTIONS, "--grm. Give it to build-grm")
+    path, _ = map(run.reads, gcta_files(options.grm))
+    matrix = read_gcta(options.grm, options.encoding)
+    kept = inputs.selection(options, run).animals(matrix.ids, matrix.families, run.findings)
+    listed, membership = matrix.ids[kept], None
+    if options.population:
+        labels = attributes.labels(options.population, matrix.ids)
+        run.findings.removed("animal", matrix.ids[kept & (labels == "")], "no population")
+        kept &= labels != ""
+        membership = Membership.of(labels[kept], texts([]))
+    if not kept.any():
+        raise InputError(f"No animal of {path} has a {options.population}. Their IDs are {some(listed, 4)}.")
+    values = matrix.values if kept.all() else matrix.values[np.ix_(kept, kept)]
+    check_stored(values, str(path))
+    group = membership.group if membership else np.zeros(len(values), np.intp)
+    if membership:
+        centre_within(values, group)
+    run.summary["counts"] = {"animals_read": len(matrix.ids), "animals": len(values)}
+    relationship = Stored(values, np.arange(len(values)), group)
+    return Cohort(listed, matrix.ids[kept], matrix.families[kept], membership, relationship)
+
+
+def _cohort(
+    listed: Texts, genotypes: Genotypes, membership: Membership | None, base: Base, run: Run
+) -> Cohort:
+    group = np.full(len(genotypes.ids), -1)
+    if membership:
+        group = positions(membership.labels, base.populations)
+    run.summary["counts"] |= {"animals": len(genotypes.ids), "markers": len(base.markers)}
+    log.info("Using %s animals and %s markers", f"{len(genotypes.ids):,}", f"{len(base.markers):,}")
+    relationship = Genomic(base, base.coded(genotypes.calls.checked(), group))
+    return Cohort(listed, genotypes.ids, genotypes.families, membership, relationship)
+
+
+def _on_markers_of(base: Base, genotypes: Genotypes, options: GenotypeOptions, run: Run) -> Genotypes:
+    """The call rate counts only the markers that both have."""
+    genotypes, alignment = aligned(genotypes, base.markers, options.min_overlap, run.findings)
+    run.summary["alignment"] = alignment.counts()
+    shared = genotypes.select_markers(np.flatnonzero(alignment.source >= 0))
+    kept = well_called(shared, inputs.limit(options, "sample_call_rate"), run.findings)
+    return genotypes.select_animals(np.flatnonzero(kept))
+
+
+def _profiles(genotypes: Genotypes, membership: Membership, earlier: Base | None) -> Profiles:
+    if earlier and earlier.profiles and len(earlier.populations) == len(membership.populations):
+        return earlier.profiles
+    return profiles_of(genotypes.calls, membership.group, len(membership.populations))
+
+
+def _placed(
+    genotypes: Genotypes, membership: Membership, profiles: Profiles, run: Run
+) -> tuple[Genotypes, Membership]:
+    """Animals without a population get one by genotype, or are left out."""
+    unknown = np.flatnonzero(membership.group < 0)
+    if not len(unknown):
+        return genotypes, membership
+    group = membership.group.copy()
+    group[unknown] = profiles.assign(genotypes.calls.select_animals(unknown))
+    assigned, kept = (membership.group < 0) & (group >= 0), np.flatnonzero(group >= 0)
+    populations = membership.populations[group[assigned]]
+    run.findings.flagged("animal", genotypes.ids[assigned], "population assigned by genotype", populations)
+    run.findings.removed(
+        "animal", genotypes.ids[group < 0], "no population, and none clear from its genotype"
+    )
+    if len(kept) < len(group):
+        log.warning(
+            "%d animals have no population, and so no value. Give theirs in --animals.",
+            len(group) - len(kept),
+        )
+    return genotypes.select_animals(kept), replace(membership, group=group[kept], assigned=assigned[kept])
+
+
+def _with_frequencies(
+    genotypes: Genotypes, options: BaseOptions, run: Run
+) -> tuple[Genotypes, Floats | None]:
+    if not options.frequencies:
+        return genotypes, None
+    frequency = read_frequencies(run.reads(options.frequencies), genotypes.markers, options.encoding)
+    both = (frequency > 0) & (frequency < 1)
+    if not both.any():
+        raise InputError(f"All frequencies in {options.frequencies} are 0 or 1.")
+    run.findings.removed("marker", genotypes.markers.labels()[~both], "one allele in --frequencies")
+    return genotypes.select_markers(np.flatnonzero(both)), frequency[both]
+
+
+def _refuse_unused(options: BaseOptions, names: tuple[str, ...], reason: str) -> None:
+    for name in names:
+        if name in options.given:
+            raise InputError(f"{flag(name)} has no effect with {reason}.")

@@ -1,0 +1,66 @@
+"""The table of commands, which the command line and the Python API both go through."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from gpkit.workflows import options
+from gpkit.workflows.options import Common
+from gpkit.workflows.result import Result
+from gpkit.workflows.settings import resolve
+
+
+@dataclass(frozen=True)
+class Command:
+    """Its module has the function `work(options, run)`, and lists what that may write in OUTPUTS."""
+
+    name: str
+    options: type[Common]
+    description: str
+    examples: tuple[str, ...]
+
+    def __call__(self, arguments: Mapping[str, Any]) -> Result:
+        return self.run(resolve(self.options, arguments))
+
+    def run(self, settings: Common) -> Result:
+        module = import_module(f"gpkit.workflows.{self.name.replace('-', '_')}")
+        from gpkit.workflows.run import running
+
+        with running(self.name, settings, module.OUTPUTS) as run:
+            module.work(settings, run)
+        return run.result
+
+
+FIT = Command(
+    "fit",
+    options.FitOptions,
+    "Estimate variances, and give every genotyped animal a breeding value and its reliability.",
+    (
+        "--geno hens.bed --pheno eggs.csv --trait eggs --fixed hatch --out run",
+        "--geno hens.bed --pheno eggs.csv --trait eggs --population line --out lines",
+        "--config weekly.yaml --variances run.variances.tsv --base run.model --out week2",
+    ),
+)
+PREDICT = Command(
+    "predict",
+    options.PredictOptions,
+    "Give newly genotyped animals their breeding values and reliabilities, from a .model alone.",
+    (
+        "run.model --geno chicks.bed --out chicks",
+        "lines.model --geno chicks.bed --animals chicks.csv --out chicks",
+    ),
+)
+BUILD_GRM = Command(
+    "build-grm",
+    options.GrmOptions,
+    "Write the genomic relationship matrix, for gpkit or another program.",
+    ("--geno hens.bed --out g", "--geno hens.bed --format asreml --inverse --add-diagonal 0.01 --out g"),
+)
+SIMULATE = Command(
+    "simulate",
+    options.SimulateOptions,
+    "Make genotypes, records, a pedigree and true breeding values by gene dropping.",
+    ("--design layers --out layers", "--animals 600 --markers 2000 --candidates 90 --out small"),
+)
+COMMANDS = (FIT, PREDICT, BUILD_GRM, SIMULATE)

@@ -1,0 +1,157 @@
+"""How an option is declared, and how flags, a config file or Python arguments become its value."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gpkit.runtime.errors import InputError, did_you_mean
+
+Options = TypeVar("Options")
+
+TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+SIZE = re.compile(r"([0-9]+\.?[0-9]*) *([kmgt]?)(?:i?b)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`parse` raises ValueError or KeyError for text that is not what `expected` says."""
+
+    metavar: str
+    parse: Callable[[str], Any] = str
+    expected: str = "a name"
+    many: bool = False
+    choices: tuple[str, ...] = ()
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+
+
+def _prefix(text: str) -> Path:
+    if text.endswith(("/", os.sep)) or Path(text).name in ("", ".."):
+        raise ValueError
+    return _path(text)
+
+
+def _size(text: str) -> int:
+    """A plain number is megabytes, as in PLINK and SLURM."""
+    if not (match := SIZE.fullmatch(text)) or not float(match[1]):
+        raise ValueError
+    return math.ceil(float(match[1]) * 1024 ** ("kmgt".index(match[2].lower() or "m") + 1))
+
+
+def number(low: float = -math.inf, high: float = math.inf, whole: bool = False, many: bool = False) -> Kind:
+    def parse(text: str) -> float:
+        value = float(text)
+        if not (low <= value <= high and math.isfinite(value)) or (whole and not value.is_integer()):
+            raise ValueError
+        return int(value) if whole else value
+
+    limits = f" from {low:,} to {high:,}" if high < math.inf else f" of {low:,} or more"
+    expected = ("a whole number" if whole else "a number") + (limits if low > -math.inf else "")
+    return Kind(("N" if whole else "X") + (",..." if many else ""), parse, expected, many)
+
+
+def choice(names: Iterable[str], many: bool = False) -> Kind:
+    known = {name: name for name in names}
+    expected = f"one of {', '.join(known)}"
+    return Kind("NAMES" if many else "NAME", lambda text: known[text.lower()], expected, many, tuple(known))
+
+
+SWITCH = Kind("", lambda text: TRUTH[text.lower()], "true or false")
+FILE = Kind("FILE", _path, "a path")
+FILES = Kind("FILE", _path, "a path", many=True)
+PREFIX = Kind("PREFIX", _prefix, "the start of a file's name, such as results/run")
+NAME = Kind("NAME")
+NAMES = Kind("NAMES", many=True)
+COLUMN = Kind("COLUMN")
+COLUMNS = Kind("COLUMNS", many=True)
+MEMORY = Kind("SIZE", _size, "a size such as 8G or 500M")
+RATE = number(0, 1)
+COUNT = number(1, whole=True)
+
+
+def option(kind: Kind, text: str, default: Any = None, *, rivals: str = "", argument: bool = False) -> Any:
+    """Of the options that share a name in `rivals`, only one may be given."""
+    return field(
+        default=() if kind.many and default is None else False if kind is SWITCH else default,
+        metadata={"kind": kind, "help": text, "rivals": rivals, "argument": argument},
+    )
+
+
+def declared(options: Any) -> dict[str, Field[Any]]:
+    return {own.name: own for own in fields(options) if "kind" in own.metadata}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def resolve(options: type[Options], arguments: Mapping[str, Any]) -> Options:
+    """The arguments win over the config file that they name, and that over the defaults."""
+    known = declared(options)
+    values = _parsed(known, arguments, "", Path())
+    if config := values.get("config"):
+        from gpkit.formats.config import read_config
+
+        stored = _parsed(known, read_config(config), f"{config}: ", config.parent)
+        if "config" in stored:
+            raise InputError(f"{config} names another config file. Put all keys in one.")
+        settled = {known[name].metadata["rivals"] for name in values} - {""}
+        values = {
+            name: v for name, v in stored.items() if known[name].metadata["rivals"] not in settled
+        } | values
+    first: dict[str, str] = {}
+    for name, own in known.items():
+        if own.default is MISSING and not values.get(name):
+            wanted = own.metadata["kind"].metavar
+            raise InputError(
+                f"Give {name.upper() if own.metadata['argument'] else f'{flag(name)} {wanted}'}."
+            )
+        rivals = own.metadata["rivals"]
+        if rivals and values.get(name) and first.setdefault(rivals, name) != name:
+            raise InputError(f"Give {flag(first[rivals])} or {flag(name)}, not both.")
+    return options(**values, given=frozenset(values))  # type: ignore[call-arg]
+
+
+def _parsed(
+    known: Mapping[str, Field[Any]], given: Mapping[str, Any], source: str, folder: Path
+) -> dict[str, Any]:
+    values = {}
+    for key, value in given.items():
+        name = key.lower().removeprefix("--").replace("-", "_")
+        if name not in known:
+            suggestion = did_you_mean(key, (flag(own)[2:] for own in known))
+            raise InputError(f"{source}'{key}' is not an option of this command.{suggestion}")
+        if name in values:
+            raise InputError(f"{source}{flag(name)} is given twice.")
+        if value is not None:
+            values[name] = _value(known[name].metadata["kind"], value, source + flag(name), folder)
+    return values
+
+
+def _value(kind: Kind, value: Any, where: str, folder: Path) -> Any:
+    items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+    if isinstance(value, Mapping) or any(isinstance(item, list | Mapping) for item in items):
+        raise InputError(f"{where} needs {kind.expected}, not a nested entry.")
+    texts = [str(item) for item in items]
+    if kind.many and kind is not FILES and isinstance(value, str):
+        texts = [text.strip() for text in value.split(",") if text.strip()] or [""]
+    if not kind.many and len(texts) != 1:
+        raise InputError(f"{where} takes one value, not {len(texts)}.")
+    parsed = []
+    for text in texts:
+        try:
+            if not text:
+                raise ValueError
+            own = kind.parse(text)
+        except (ValueError, KeyError):
+            raise InputError(
+                f"{where} needs {kind.expected}, not '{text}'.{did_you_mean(text, kind.choices)}"
+            ) from None
+        parsed.append(folder / own if isinstance(own, Path) else own)
+    return tuple(parsed) if kind.many else parsed[0]
