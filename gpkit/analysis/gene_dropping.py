@@ -79,7 +79,7 @@ class Genome:
 
 def alleles_at(haplotypes: Haplotypes, loci: Integers) -> Bytes:
     """Animals x 2 x loci."""
-    return haplotypes.take(loci // 8, axis=2) >> (loci % 8).astype(np.uint8) & 1
+    return np.bitwise_and(haplotypes.take(loci // 8, axis=2) >> (loci % 8).astype(np.uint8), 1)
 
 
 def counts_at(haplotypes: Haplotypes, loci: Integers) -> Bytes:

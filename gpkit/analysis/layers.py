@@ -162,7 +162,7 @@ def _qtl_effects(design: LayerDesign, rng: Generator) -> Floats:
         raise InputError(
             "No three lines can have these --correlations: their matrix has a negative eigenvalue."
         )
-    draws = rng.standard_normal((design.qtl, len(values)))
+    draws: Floats = rng.standard_normal((design.qtl, len(values)))
     if design.qtl > len(values):
         draws = dense.solve_lower(dense.cholesky(dense.gram(draws)), draws.T).T
     root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T

@@ -110,7 +110,9 @@ class Table:
             raise self.error(name, commas[0], f"has a comma, but '{points[0]}' a point. Use one decimal mark")
         foreign = commas
         if self.decimal_comma:
-            in_use = points and any("," in cell and NUMBER.fullmatch(cell) for cell in self.cells.flat)
+            in_use = points and any(
+                "," in cell and NUMBER.fullmatch(cell) for cell in map(str, self.cells.flat)
+            )
             foreign = points if in_use else []
         if foreign and all(map(MAYBE_THOUSANDS.fullmatch, foreign)):
             remedy = "Save the numbers with decimal points and no thousands separator"

@@ -50,13 +50,11 @@ def read_table(
                 "Give every row a cell for each column, NA if it is missing, and quote cells that hold the separator."
             )
     body = [row for row in body if row[1][: len(names)] != names]  # the headers of files that were joined
-    cells = np.array([cells[: len(names)] for _, cells in body], object).reshape(len(body), len(names))
+    grid = np.array([cells[: len(names)] for _, cells in body], object).reshape(len(body), len(names))
     names[0] = names[0].removeprefix("#").strip()
     plink_style = names[0].casefold() == "fid" and len(names) > 1 and names[1].casefold() == "iid"
     codes = tuple(missing) or (("-9",) if plink_style else ())
-    return Table(
-        str(path), tuple(names), cells, np.array([line for line, _ in body]), separator == ";", codes
-    )
+    return Table(str(path), tuple(names), grid, np.array([line for line, _ in body]), separator == ";", codes)
 
 
 def read_names(path: Path, encoding: str | None = None) -> NameList:

@@ -53,7 +53,7 @@ class Coded:
         if self.values is None:
             block = self.calls.unpack(np.array([0, 1, 2, 0], kind))
         else:
-            table = np.zeros((self.markers, MISSING + 1), kind)
+            table: Floats = np.zeros((self.markers, MISSING + 1), kind)
             table[:, :MISSING] = self.values
             block = np.take_along_axis(table, self.calls.unpack(), axis=1)
         if fill_share:

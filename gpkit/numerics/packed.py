@@ -105,7 +105,7 @@ class Calls:
         """The marker and the animal of each missing call."""
         if self.complete:
             return np.zeros(0, np.intp), np.zeros(0, np.intp)
-        bits = (self.packed & ~(self.packed >> 1) & LOW_BITS).ravel()
+        bits = self._missing_bits().ravel()
         byte = np.flatnonzero(bits != 0)
         hit = np.flatnonzero(CODES_IN_BYTE.take(bits[byte], axis=0).view(bool))
         marker, animal = np.divmod(4 * byte[hit >> 2] + (hit & 3), 4 * self.packed.shape[1])
@@ -130,7 +130,10 @@ class Calls:
 
     def missing_as_counts(self) -> "Calls":
         """Calls of 1 where these are missing, and 0 elsewhere."""
-        return Calls(~(self.packed & ~(self.packed >> 1) & LOW_BITS), self.animals, complete=True)
+        return Calls(~self._missing_bits(), self.animals, complete=True)
+
+    def _missing_bits(self) -> Bytes:
+        return np.bitwise_and(self.packed & ~(self.packed >> 1), LOW_BITS)
 
     def _blocks(self) -> list[slice]:
         return spans(self.markers, BLOCK_BYTES // max(self.packed.shape[1], 1))

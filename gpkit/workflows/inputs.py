@@ -44,7 +44,7 @@ def read_genotypes(options: GenotypeOptions, run: Run) -> Genotypes:
 
 def selection(options: GenotypeOptions, run: Run) -> Selection:
     def names(path: Path | None) -> NameList | None:
-        return path and read_names(run.reads(path), options.encoding)
+        return read_names(run.reads(path), options.encoding) if path else None
 
     return Selection(
         keep=names(options.keep),
@@ -91,4 +91,5 @@ def read_records(options: RecordOptions, run: Run, further: tuple[str | None, ..
         path = genotype_path(options)
         fam = format_of(path).files(path)[-1]
         records = AnimalTable.of(plink.read_fam(fam, options.encoding, options.missing), "iid")
-    return Records.of(records, options.animals and read_animal_table(options.animals, wanted, options, run))
+    animals = read_animal_table(options.animals, wanted, options, run) if options.animals else None
+    return Records.of(records, animals)

@@ -31,6 +31,12 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
+def _tidy(path: Path) -> Path:
+    """Without the detour through a config file's folder, unless a link makes that matter."""
+    short = Path(os.path.normpath(path))
+    return short if os.path.realpath(short) == os.path.realpath(path) else path
+
+
 def _prefix(text: str) -> Path:
     if text.endswith(("/", os.sep)) or Path(text).name in ("", ".."):
         raise ValueError
@@ -153,5 +159,5 @@ def _value(kind: Kind, value: Any, where: str, folder: Path) -> Any:
             raise InputError(
                 f"{where} needs {kind.expected}, not '{text}'.{did_you_mean(text, kind.choices)}"
             ) from None
-        parsed.append(folder / own if isinstance(own, Path) else own)
+        parsed.append(_tidy(folder / own) if isinstance(own, Path) else own)
     return tuple(parsed) if kind.many else parsed[0]

@@ -43,7 +43,9 @@ def read_study(options: RecordOptions, run: Run, further: tuple[str | None, ...]
     names = _trait_names(options, records)
     if options.truth and len(options.truth) != len(names):
         raise InputError(f"--truth needs a column for each trait, in their order: {some(names)}.")
-    stored = options.variances and StoredVariances.read(run.reads(options.variances), options.encoding)
+    stored = (
+        StoredVariances.read(run.reads(options.variances), options.encoding) if options.variances else None
+    )
     cohort = (stored_cohort if options.grm else genomic_cohort)(options, run, records.attributes)
     population = options.population and records.spelled(options.population)
     fixed = tuple(term for term in options.fixed if term.casefold() != (population or "").casefold())

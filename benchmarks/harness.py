@@ -1,0 +1,81 @@
+"""Timing whole processes, and the simulated data that they run on."""
+
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+WORK = Path(__file__).resolve().parent / "work"
+THREADS = 2
+GPKIT = str(Path(sys.executable).with_name("gpkit"))
+UNIT = """
+import time, numpy, scipy.linalg
+a = numpy.eye(10000, order='F') + 0.5
+start = time.perf_counter()
+scipy.linalg.cholesky(a, overwrite_a=True, check_finite=False)
+print(time.perf_counter() - start)
+"""
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    gigabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.gigabytes:.2f} GB"
+
+
+def confine():
+    """Every program gets the same two cores, and Python keeps its bytecode as it does for users."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
+    os.environ |= dict.fromkeys(
+        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), str(THREADS)
+    )
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    WORK.mkdir(exist_ok=True)
+
+
+def once(command):
+    with (WORK / "last.log").open("w") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(shlex.split(command), cwd=WORK, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    if status:
+        sys.exit(f"{command} failed:\n{(WORK / 'last.log').read_text()}")
+    return Timing(seconds, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20))
+
+
+def timed(command, repeats):
+    """The median time and the largest peak memory."""
+    runs = [once(command) for _ in range(repeats)]
+    return Timing(statistics.median(run.seconds for run in runs), max(run.gigabytes for run in runs))
+
+
+def gpkit(arguments, repeats):
+    """After one untimed run, which compiles the kernels."""
+    command = f"{shlex.quote(GPKIT)} {arguments} --threads {THREADS}"
+    once(command)
+    return timed(command, repeats)
+
+
+def unit():
+    """The seconds of a Cholesky factorisation of 10,000 x 10,000."""
+    return statistics.median(float(subprocess.check_output([sys.executable, "-c", UNIT])) for _ in range(3))
+
+
+def simulated(name, animals, markers, flags=""):
+    """NAME.bed, and NAME.records.tsv with the eggs of four hens in five."""
+    records = WORK / f"{name}.records.tsv"
+    if not records.exists():
+        once(f"{shlex.quote(GPKIT)} simulate --animals {animals} --markers {markers} {flags} --out {name}")
+        header, *rows = (line.split("\t") for line in (WORK / f"{name}.pheno.tsv").read_text().splitlines())
+        kept = [header, *(row for index, row in enumerate(rows) if index % 5)]
+        records.write_text("".join(f"{row[0]}\t{row[header.index('eggs')]}\n" for row in kept))
+    return name
