@@ -47,7 +47,8 @@ def fit(options):
     for data, job in jobs.items():
         ours = gpkit(f"fit --bfile {data} --pheno {data}.records.tsv --out out/{data}", options.repeats)
         command = f"{options.janusx} gs -bfile {data} -p {data}.records.tsv -BLUP -maf 0 -o jx"
-        row(job, ours, "JanusX", timed(command, options.peer_repeats))
+        repeats = options.repeats if data == medium() else options.peer_repeats
+        row(job, ours, "JanusX", timed(command, repeats))
     predicted = gpkit(
         "predict out/large.model --bfile large.candidates --out out/candidates", options.repeats
     )
@@ -76,6 +77,7 @@ if __name__ == "__main__":
     parser.add_argument("--peer-repeats", type=int, default=1)
     options = parser.parse_args()
     confine()
+    timed(f"{options.janusx} gs -bfile {medium()} -p medium.records.tsv -BLUP -maf 0 -o jx", 1)  # warms it up
     options.unit = unit()
     print(f"One unit is {options.unit:.2f} s.\n")
     print("| job | gpkit | beside | which takes | ratio |\n|---|---|---|---|---|")

@@ -1,7 +1,6 @@
 """The commands, made from the table in workflows/commands.py."""
 
 import gc
-import os
 import signal
 import sys
 from dataclasses import MISSING, Field
@@ -73,8 +72,6 @@ def gpkit() -> None:
 
 
 def main() -> None:
-    # Idle BLAS threads would otherwise spin for a while on the cores that gpkit's own threads need.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     gc.set_threshold(200_000)  # tables make many objects and few cycles
     for number in STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup

@@ -74,8 +74,9 @@ def aligned(
         )
         raise InputError(
             f"{genotypes.source} has {counts['matched']:,} of the model's {len(wanted):,} markers "
-            f"({counts['matched'] / len(wanted):.1%}), under --min-overlap {min_overlap:g}: {'; '.join(causes)}. "
-            "Impute the genotypes to the model's panel, or fit the model on the shared markers with --extract."
+            f"({counts['matched'] / len(wanted):.1%}), under --min-overlap {min_overlap:g}: "
+            f"{'; '.join(causes)}. Impute the genotypes to the model's panel, or fit the model on the shared "
+            "markers with --extract."
         )
     for why, flags in alignment.reason.items():
         findings.removed("marker", labels[flags], why)

@@ -118,9 +118,9 @@ def _duplicate_message(genotypes: Genotypes, ids: Texts) -> str:
     agreement = (first == second)[called].sum() / max(called.sum(), 1)
     return (
         f"{genotypes.source} has IDs that occur more than once: {some(dict.fromkeys(ids))}. The samples of "
-        f"{ids[0]} (families {' and '.join(genotypes.families[pair])}) have a concordance of {agreement:.1%}. "
-        "If they are one animal, --duplicate-ids keep-best keeps the sample with the most calls; "
-        "if not, give them different IDs."
+        f"{ids[0]} (families {' and '.join(genotypes.families[pair])}) have a concordance of "
+        f"{agreement:.1%}. If they are one animal, --duplicate-ids keep-best keeps the sample with the "
+        "most calls; if not, give them different IDs."
     )
 
 

@@ -46,8 +46,9 @@ def read_table(
     for line, cells in body:
         if len(cells) < len(names) or any(cells[len(names) :]):
             raise InputError(
-                f"{path}, line {line}: {len(cells)} cells, but the header on line {header_line} has {len(names)}. "
-                "Give every row a cell for each column, NA if it is missing, and quote cells that hold the separator."
+                f"{path}, line {line}: {len(cells)} cells, but the header on line {header_line} has "
+                f"{len(names)}. Give every row a cell for each column, NA if it is missing, and quote cells "
+                "that hold the separator."
             )
     body = [row for row in body if row[1][: len(names)] != names]  # the headers of files that were joined
     grid = np.array([cells[: len(names)] for _, cells in body], object).reshape(len(body), len(names))

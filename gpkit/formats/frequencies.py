@@ -22,13 +22,12 @@ LAYOUTS = (
 def read_frequencies(path: Path, wanted: Markers, encoding: str | None = None) -> Floats:
     """The frequency of each wanted marker's counted allele."""
     table = read_table(path, [name for layout in LAYOUTS for name in layout], encoding)
-    for name, allele, other, column in LAYOUTS:
-        if table.has(name) and table.has(allele) and table.has(column):
-            break
-    else:
+    usable = [own for own in LAYOUTS if all(map(table.has, (*own[:2], own[3])))]
+    if not usable:
         raise InputError(
             f"{path} needs the columns marker, allele and frequency, or those of a .frq or .afreq."
         )
+    name, allele, other, column = usable[0]
     if table.has("trait"):
         table = table.select(table.text("trait") == table.text("trait")[0])
     frequency, unknown = table.numbers(column), texts([UNKNOWN_ALLELE] * len(table))

@@ -60,11 +60,11 @@ class LeastSquares:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
-        self.factor = dense.cholesky(np.array(as_dense(matrix.T @ matrix), order="C"))
+        self.root = dense.invert_lower(dense.cholesky(np.array(as_dense(matrix.T @ matrix), order="C")))
+        self.log_determinant = -2 * float(np.log(self.root.diagonal()).sum())  # of X'X
 
     def coefficients(self, vectors: Floats) -> Floats:
-        half = dense.solve_lower(self.factor, self.matrix.T @ vectors)
-        return dense.solve_lower(self.factor, half, transposed=True)
+        return self.root.T @ (self.root @ (self.matrix.T @ vectors))
 
     def residuals(self, vectors: Floats) -> Floats:
         return vectors - self.matrix @ self.coefficients(vectors)

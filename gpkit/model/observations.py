@@ -73,7 +73,8 @@ def match_records(records: Records, animals: Animals, findings: Findings) -> Int
     if not (animal >= 0).any():
         raise InputError(
             f"{records.table.source} and the genotypes have no ID in common. The records have "
-            f"{some(records.ids, 4)}; the genotypes have {some(animals.ids, 4)}. --id names the column of IDs."
+            f"{some(records.ids, 4)}; the genotypes have {some(animals.ids, 4)}. "
+            "--id names the column of IDs."
         )
     unmatched = texts(dict.fromkeys(records.ids[animal < 0]))
     findings.removed("record", unmatched, "no usable genotype")

@@ -4,15 +4,19 @@ F has a value for each call, and the animal's group's fill value for each missin
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.numerics.packed import MISSING, Calls
 from gpkit.runtime.budget import in_parallel, spans
 
 BLOCK_ENTRIES = 2**18
+TABLE_MARKERS = 1920
+TABLE_VECTORS = 8  # for more, BLAS on unpacked blocks is faster
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,17 @@ class Coded:
         """W' @ vectors"""
         group_sums = np.zeros((len(self.centre), vectors.shape[1]))
         np.add.at(group_sums, self.group, vectors)
-        products = in_parallel(lambda span: self.chunk(span).filled() @ vectors, self._blocks())
+        by_tables = self._by_tables(vectors)
+
+        def multiply(span: slice) -> Floats:
+            own = self.chunk(span)
+            if not by_tables:
+                return own.filled() @ vectors
+            from gpkit.numerics.table_kernel import transposed_count_products
+
+            return transposed_count_products(own.calls, vectors) + own._fills() @ vectors
+
+        products = in_parallel(multiply, self._blocks(by_tables))
         return np.concatenate(products) - self.centre.T @ group_sums
 
     def squares(self) -> Floats:
@@ -107,17 +121,36 @@ class Coded:
     def _row_products(self, vectors: Floats) -> tuple[Floats, Floats]:
         """F @ vectors, and each animal's sum of squares of F."""
 
-        def add_up(blocks: list[slice]) -> tuple[Floats, Floats]:
-            products, squares = np.zeros((self.animals, vectors.shape[1])), np.zeros(self.animals)
-            for span in blocks:
-                block = self.chunk(span).filled()
-                products += block.T @ vectors[span]
-                squares += np.einsum("ji,ji->i", block, block)
-            return products, squares
+        by_tables = self._by_tables(vectors)
 
-        blocks = self._blocks()
-        parts = in_parallel(add_up, [blocks[span] for span in spans(len(blocks), max(16, len(blocks) // 64))])
-        return sum(part[0] for part in parts), sum(part[1] for part in parts)  # type: ignore[return-value]
+        def multiply(span: slice) -> Floats:
+            own = self.chunk(span)
+            if not by_tables:
+                block = own.filled()
+                return np.column_stack([block.T @ vectors[span], np.einsum("ji,ji->i", block, block)])
+            from gpkit.numerics.table_kernel import count_products
 
-    def _blocks(self) -> list[slice]:
-        return spans(self.markers, max(16, BLOCK_ENTRIES // max(self.animals, 1)))
+            (products, squares), fills = count_products(own.calls, vectors[span]), own._fills()
+            return np.column_stack(
+                [products + fills.T @ vectors[span], squares + (fills * fills).sum(axis=0)]
+            )
+
+        blocks = self._blocks(by_tables)
+        batches = [blocks[span] for span in spans(len(blocks), len(blocks) // 32)]
+        total = reduce(np.add, in_parallel(lambda batch: reduce(np.add, map(multiply, batch)), batches))
+        return total[:, :-1], total[:, -1]
+
+    def _fills(self) -> Any:
+        """The sparse part of F' that stands for the missing calls."""
+        marker, animal = self.calls.missing_places()
+        return sparse.coo_array(
+            (self.fill[self.group[animal], marker], (marker, animal)), (self.markers, self.animals)
+        )
+
+    def _by_tables(self, vectors: Floats) -> bool:
+        return self.values is None and self.calls.large and vectors.shape[1] <= TABLE_VECTORS
+
+    def _blocks(self, by_tables: bool) -> list[slice]:
+        return spans(
+            self.markers, TABLE_MARKERS if by_tables else max(16, BLOCK_ENTRIES // max(self.animals, 1))
+        )

@@ -15,11 +15,14 @@ LARGEST_CALL = 16_000
 TILE = 4_000
 
 
-def cholesky(matrix: Floats) -> Floats:
-    """Overwrite `matrix` by L with L L' = matrix, from its lower triangle. Raises LinAlgError."""
+def cholesky(matrix: Floats, triangular: bool = False) -> Floats:
+    """Overwrite `matrix` by L with L L' = matrix, from its lower triangle. Raises LinAlgError.
+
+    `triangular` promises zeros above the diagonal, which saves writing them.
+    """
     if len(matrix) <= LARGEST_CALL:
         (potrf,) = lapack.get_lapack_funcs(("potrf",), dtype=matrix.dtype)
-        factor, failed = potrf(matrix.T, lower=0, overwrite_a=1, clean=1)
+        factor, failed = potrf(matrix.T, lower=0, overwrite_a=1, clean=not triangular)
         if failed:
             raise LinAlgError("the matrix is not positive definite")
         return factor.T

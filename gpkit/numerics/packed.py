@@ -17,6 +17,7 @@ MISSING = 3  # among unpacked calls, after the counts 0, 1 and 2
 ALL_MISSING = 0x55
 LOW_BITS = 0x55
 BLOCK_BYTES = 2**18  # of packed calls, so that a block's temporaries stay in the cache
+COMPILED_CALLS = 3e7
 
 CODE_OF_CALL = np.array([3, 2, 0, 1], np.uint8)
 CODES_IN_BYTE = (np.arange(256)[:, None] >> np.array([0, 2, 4, 6]) & 3).astype(np.uint8)
@@ -38,6 +39,11 @@ class Calls:
     def markers(self) -> int:
         return len(self.packed)
 
+    @property
+    def large(self) -> bool:
+        """Worth the time that the compiled loops take to load."""
+        return self.markers * self.animals >= COMPILED_CALLS
+
     def unpack(self, value_of_call: Array | None = None) -> Array:
         """The markers x animals array of calls, or of the values given for 0, 1, 2 and MISSING."""
         table = CALLS_IN_BYTE if value_of_call is None else value_of_call[CALLS_IN_BYTE]
@@ -56,6 +62,10 @@ class Calls:
         width = -(-count // 4)
         if first % 4 == 0 and np.array_equal(chosen, np.arange(first, first + count)):
             return Calls(self.packed[:, first // 4 : first // 4 + width], count, self.complete)
+        if self.large:
+            from gpkit.numerics.table_kernel import gathered
+
+            return Calls(gathered(self, chosen), count, self.complete)
         packed = np.empty((self.markers, width), np.uint8)
         touched, place = np.unique(chosen // 4, return_inverse=True)
         place = 4 * place + chosen % 4

@@ -1,4 +1,4 @@
-"""The two vector operations of the table kernel, written on LLVM's generic vectors.
+"""The vector operations of the table kernel, written on LLVM's generic vectors.
 
 LLVM lowers them to whatever the processor has (SSE2, AVX2, AVX-512, NEON), so nothing here names
 an instruction set. All arrays must be C-contiguous, and no index is checked.
@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from gpkit.numerics.table_shape import GROUPS, MISSING_ROW_BYTES, ROW_BYTES, TABLE_ROWS
+from gpkit.numerics.table_shape import GROUP_MARKERS, GROUPS, MISSING_ROW_BYTES, ROW_BYTES, TABLE_ROWS
 
 
 def compiled(function: Callable[..., Any]) -> Any:
@@ -50,17 +50,40 @@ def _adder(builder: Any, kind: Any) -> Any:
     return builder.fadd if isinstance(kind.dtype, types.Float) else builder.add
 
 
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
 @intrinsic
-def add_rows(typing: Any, table: Any, target: Any, source: Any, steps: Any, step: Any) -> Any:
-    """table[target] = table[source] + steps[step]"""
+def tabulate(typing: Any, table: Any, origin: Any, codes: Any, panel: Any, values: Any, marker: Any) -> Any:
+    """table[origin + code] = the products of that code with each lane's, over the markers from `marker` on.
+
+    `panel` counts runs of as many codes as there are lanes. Each row is one addition to an earlier row.
+    """
     lanes = ROW_BYTES * 8 // table.dtype.bitwidth
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        rows = _Rows(context, builder, table, values[0], lanes)
-        increment = _Rows(context, builder, steps, values[3], lanes).load(values[4])
-        rows.store(values[1], _adder(builder, table)(rows.load(values[2]), increment))
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        origin, add, index = given[1], _adder(builder, table), given[1].type
+        multiply = builder.fmul if isinstance(table.dtype, types.Float) else builder.mul
+        rows = _Rows(context, builder, table, given[0], lanes)
+        rest = _Rows(context, builder, codes, given[2], lanes).load(given[3])
+        for digit in range(GROUP_MARKERS):
+            count, rest = (divide(rest, rest.type([3] * lanes)) for divide in (builder.urem, builder.udiv))
+            own, copies = rows.vector(None), []
+            for number in (1, 2):
+                place = builder.add(builder.mul(given[5], index(3)), index(3 * digit + number))
+                copies.append(_spread(builder, _element(context, builder, values, given[4], place), lanes))
+                own = builder.select(
+                    builder.icmp_unsigned("==", count, count.type([number] * lanes)), copies[-1], own
+                )
+            steps = [multiply(value, own) for value in copies]
+            with cgutils.for_range(builder, builder.add(origin, index(3**digit)), start=origin) as loop:
+                row = rows.load(loop.index)
+                for number, step in enumerate(steps, 1):
+                    rows.store(builder.add(loop.index, index(number * 3**digit)), add(row, step))
 
-    return types.void(table, types.intp, types.intp, steps, types.intp), emit
+    return types.void(table, types.intp, codes, types.intp, values, types.intp), emit
 
 
 @intrinsic
@@ -97,13 +120,10 @@ def add_weighted_rows(
         sums = _Rows(context, builder, totals, values[0], lanes)
         rows = _Rows(context, builder, panel, values[2], lanes)
         total = cgutils.alloca_once_value(builder, rows.vector(None))
-        first_lane = ir.VectorType(ir.IntType(32), lanes)(None)
         with cgutils.for_range(builder, values[6], start=values[5]) as loop:
             marker = builder.zext(_element(context, builder, markers, values[4], loop.index), index)
             weight = _element(context, builder, weights, values[3], marker)
-            single = builder.insert_element(rows.vector(None), weight, ir.IntType(32)(0))
-            spread = builder.shuffle_vector(single, single, first_lane)
-            product = builder.fmul(spread, rows.load(marker), flags=("contract",))
+            product = builder.fmul(_spread(builder, weight, lanes), rows.load(marker), flags=("contract",))
             builder.store(builder.fadd(builder.load(total), product, flags=("contract",)), total)
         sums.store(animal, builder.fadd(sums.load(animal), builder.load(total)))
 

@@ -30,7 +30,7 @@ from gpkit.numerics.table_shape import (
 )
 from gpkit.runtime.budget import in_parallel, spans
 
-COUNTS = np.array([0, 1, 2, 0], np.uint8)
+COUNTS_IN_CODE = np.arange(TABLE_ROWS) // 3 ** np.arange(GROUP_MARKERS)[:, None] % 3  # markers x codes
 
 
 def add_half_square(coded: Coded, out: Floats) -> None:
@@ -59,22 +59,53 @@ def add_shared_missing(calls: Calls, shared: Floats) -> None:
     )
 
 
+def gathered(calls: Calls, animals: Integers) -> Bytes:
+    """The packed calls of some animals."""
+    padded = np.pad(animals, (0, -len(animals) % 4))
+    byte, shift = (padded // 4).astype(np.uint32), (padded % 4 * 2).astype(np.uint8)
+    packed, out = _readonly(calls.packed), np.empty((calls.markers, len(padded) // 4), np.uint8)
+    in_parallel(
+        lambda span: loops.gather_animals(packed[span], byte, shift, out[span]), spans(len(out), 4096)
+    )
+    return out
+
+
+def count_products(calls: Calls, vectors: Floats) -> tuple[Floats, Floats]:
+    """X @ vectors, and each animal's sum of squared counts."""
+    codes, sums = _base3_codes(calls), np.zeros((vectors.shape[1] + 1, calls.animals))
+    for vector, own, power in zip(
+        [*vectors.T, np.ones(calls.markers)], sums, [1] * len(vectors.T) + [2], strict=True
+    ):
+        padded = np.pad(vector, (0, len(codes) * GROUP_MARKERS - calls.markers))
+        loops.add_by_animal(codes, padded.reshape(-1, GROUP_MARKERS) @ COUNTS_IN_CODE**power, own)
+    return sums[:-1].T, sums[-1]
+
+
+def transposed_count_products(calls: Calls, vectors: Floats) -> Floats:
+    """X' @ vectors"""
+    codes, products = _base3_codes(calls), np.empty((calls.markers, vectors.shape[1]))
+    for column, vector in enumerate(np.ascontiguousarray(vectors.T, float)):
+        tables = np.zeros((len(codes), TABLE_ROWS))
+        loops.add_by_code(codes, vector, tables)
+        products[:, column] = (tables @ COUNTS_IN_CODE.T).ravel()[: calls.markers]
+    return products
+
+
 def _add_called(rows: Coded, columns: Coded, out: Floats, triangle: bool) -> None:
     kind, total_kind = (np.uint8, np.uint16) if rows.values is None else (np.float32, np.float32)
     lanes = ROW_BYTES // np.dtype(kind).itemsize
     codes = _base3_codes(rows.calls)
-    markers = rows.markers
+    markers, column_codes = rows.markers, codes if triangle else _base3_codes(columns.calls)
     values = np.zeros((len(codes) * GROUP_MARKERS, 3), kind)
-    values[:markers] = COUNTS[:3] if rows.values is None else rows.values - rows.values[:, :1]
+    values[:markers] = (0, 1, 2) if rows.values is None else rows.values - rows.values[:, :1]
 
     def multiply(span: slice) -> None:
         width = span.stop - span.start
-        panel = np.zeros((len(values), lanes), kind)
-        part = columns.select(span)
-        panel[:markers, :width] = part.calls.unpack(COUNTS) if rows.values is None else part.filled(0.0)
         totals = _aligned_zeros((rows.animals, lanes), total_kind)
-        table, steps = _aligned_zeros((GROUPS * TABLE_ROWS, lanes), kind), np.empty((3, lanes), kind)
-        loops.multiply_panel(codes, values, panel, span.start if triangle else 0, table, steps, totals)
+        table = _aligned_zeros((GROUPS * TABLE_ROWS, lanes), kind)
+        loops.multiply_panel(
+            codes, values, column_codes, span.start // lanes, span.start * triangle, table, totals
+        )
         if triangle:
             out[span, span] += totals[span, :width] / 2
             out[span.stop :, span] += totals[span.stop :, :width]
@@ -104,14 +135,12 @@ def _add_missing(rows: Coded, columns: Coded, fill_share: float, out: Floats) ->
 
 
 def _base3_codes(calls: Calls) -> Bytes:
-    """Groups x animals, padded with zeros to whole blocks of groups."""
+    """Groups x animals, padded with zeros to whole blocks and panels."""
     groups = -(-calls.markers // BLOCK_MARKERS) * GROUPS
-    codes = np.zeros((groups, calls.packed.shape[1]), "<u4")
-    every_byte = Calls(np.arange(256, dtype=np.uint8)[:, None], 4)
-    counts_in_byte = every_byte.unpack(COUNTS).view("<u4").ravel()
+    codes = np.zeros((groups, -(-calls.animals // ROW_BYTES) * ROW_BYTES // 4), "<u4")
     packed = _readonly(calls.packed)
     in_parallel(
-        lambda span: loops.add_base3_codes(packed, counts_in_byte, codes, span.start, span.stop),
+        lambda span: loops.add_base3_codes(packed, codes, span.start, span.stop),
         spans(calls.markers, 32 * BLOCK_MARKERS),
     )
     return codes.view(np.uint8)

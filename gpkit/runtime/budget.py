@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -121,7 +121,10 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
     items = list(items)
     if len(items) < 2 or (threads := current().threads) < 2:
         return [work(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
+    # The workers get a budget of one thread each, so that nested calls start no more.
+    with ThreadPoolExecutor(
+        threads, initializer=_budget.set, initargs=(replace(current(), threads=1),)
+    ) as pool:
         try:
             return list(pool.map(work, items))
         finally:

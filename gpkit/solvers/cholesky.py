@@ -18,7 +18,7 @@ FEW_COLUMNS = 64  # for more, a sparse matrix is multiplied as such
 class CholeskyWhitening:
     def __init__(self, problem: Problem, variances: Floats, precision: type = np.float64) -> None:
         self.problem = problem
-        factor = dense.cholesky(_lower_covariance(problem, variances, precision))
+        factor = dense.cholesky(_lower_covariance(problem, variances, precision), triangular=True)
         self.log_determinant = 2 * float(np.log(factor.diagonal(), dtype=float).sum())
         self.matrix = dense.invert_lower(factor)
 
@@ -57,10 +57,10 @@ def explained_of_records(factored: Factored) -> Floats | None:
 
     def squares(rows: slice) -> Floats:
         band = whitening.matrix[rows]
-        product = variances[-1] * band
+        product = float(variances[-1]) * band
         for variance, z in terms:
             product += variance * (band @ z) @ z.T
-        return np.einsum("ij,ij->j", product, product)
+        return np.einsum("ij,ij->j", product, product).astype(float)
 
     bands = _bands(problem.size)
     parts = in_parallel(lambda span: sum(map(squares, bands[span])), spans(len(bands), len(bands) // 8))
@@ -82,6 +82,7 @@ def _lower_covariance(problem: Problem, variances: Floats, precision: type) -> F
         band *= loading[rows, None]
         for z in terms:
             band += as_dense(z[rows] @ z[: rows.stop].T)
+        band[:, rows] = np.tril(band[:, rows])
         out[rows, : rows.stop] = band
 
     in_parallel(fill, spans(problem.size, 256) if terms else _bands(problem.size))

@@ -99,8 +99,8 @@ def _fit_one(
         ) from None
     except LinAlgError:
         raise InputError(
-            f"The covariance of {observations.trait}'s records is not positive definite: the residual variance "
-            "is too small for the negative eigenvalues of the relationship matrix."
+            f"The covariance of {observations.trait}'s records is not positive definite: the residual "
+            "variance is too small for the negative eigenvalues of the relationship matrix."
         ) from None
 
     used, projected = np.where(estimates > 0, solved_at, 0), factored.projected_y[:, 0]

@@ -1,91 +1,96 @@
-"""A start for REML so close that the exact likelihood is usually evaluated only once.
+"""A start for REML so close that the exact likelihood is usually evaluated only twice.
 
-With r = v[0] / v[-1] and the residual variance profiled out,
+With r = v[0] / v[-1], s = 1 / (1 + r l) and the residual variance profiled out,
 
-    -2 log L = df log sum_j c_j / (1 + r m_j) + sum_i log(1 + r l_i) + constant
+    -2 log L = df log sum_i c_i s_i - sum_i log s_i + constant
 
-over the eigenvalues of G in the space that the fixed effects leave. A few Lanczos steps on y and on
-random probes give quadrature rules for both sums, and so the whole curve. Its error is nearly linear
-in log r, so one exact slope, in float32, removes it.
+over the eigenvalues l of G in the space that the fixed effects leave, which are those of P = diag(s).
+A few Lanczos steps on y and on random probes give quadrature rules for both sums, and so the whole
+curve, with an optimum a few percent off. One exact evaluation there gives some of the rules' sums
+exactly. Weights that reproduce those leave the optimum some hundred times closer.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
 from gpkit.model.design import LeastSquares
 from gpkit.numerics.arrays import Floats
-from gpkit.solvers.cholesky import CholeskyWhitening
 from gpkit.solvers.likelihood import Factored
 from gpkit.solvers.problem import Problem
 
 PROBES = 15
-STEPS = 24
+STEPS = 18
 LOG_RATIOS = np.linspace(np.log(1e-3), np.log(1e3), 139)
+
+
+class Rule(NamedTuple):
+    nodes: Floats
+    weights: Floats
+
+    def shrinkage(self, ratio: float) -> Floats:
+        return 1 / (1 + ratio * self.nodes)
+
+    def calibrated(self, functions: list[Floats], sums: list[float]) -> "Rule":
+        """The nearest weights under which the functions, given at the nodes, have these sums."""
+        values = np.array(functions)
+        shift = np.linalg.lstsq(values * self.weights @ values.T, sums - values @ self.weights)[0]
+        return Rule(self.nodes, self.weights * (1 + shift @ values))
 
 
 @dataclass(frozen=True)
 class Curve:
-    y_nodes: Floats
-    y_weights: Floats
-    nodes: Floats
-    weights: Floats
+    of_y: Rule
+    of_trace: Rule
     degrees_of_freedom: int
 
-    def quadratic(self, ratio: float) -> float:
-        """y' P y at the variances (ratio, 1)."""
-        return float(self.y_weights @ (1 / (1 + ratio * self.y_nodes)))
+    def residual_variance(self, ratio: float) -> float:
+        return float(self.of_y.weights @ self.of_y.shrinkage(ratio)) / self.degrees_of_freedom
 
     def value(self, log_ratio: float) -> float:
         ratio = np.exp(log_ratio)
-        return self.degrees_of_freedom * np.log(self.quadratic(ratio)) + self.weights @ np.log1p(
-            ratio * self.nodes
-        )
+        log_determinant = -self.of_trace.weights @ np.log(self.of_trace.shrinkage(ratio))
+        return self.degrees_of_freedom * np.log(max(self.residual_variance(ratio), 1e-300)) + log_determinant
 
-    def slope(self, log_ratio: float) -> float:
-        return (self.value(log_ratio + 1e-4) - self.value(log_ratio - 1e-4)) / 2e-4
-
-    def best(self, tilt: float = 0.0) -> float:
-        """The log ratio that minimises value + tilt * log ratio."""
-        place = int(np.argmin([self.value(x) + tilt * x for x in LOG_RATIOS]))
-        low, high = LOG_RATIOS[max(place - 1, 0)], LOG_RATIOS[min(place + 1, len(LOG_RATIOS) - 1)]
-        for _ in range(30):
-            middle = (low + high) / 2
-            low, high = (low, middle) if self.slope(middle) + tilt > 0 else (middle, high)
-        return float(middle)
+    def best(self, log_ratios: Floats) -> float:
+        for _ in range(8):
+            place = int(np.argmin([self.value(own) for own in log_ratios]))
+            around = log_ratios[max(place - 1, 0) : place + 2]
+            best, log_ratios = log_ratios[place], np.linspace(around[0], around[-1], 9)
+        return float(np.exp(best))
 
 
-def lanczos_start(problem: Problem) -> Floats:
-    curve = _curve(problem)
-    log_ratio = curve.best()
-    correction = 1.0
-    if LOG_RATIOS[1] < log_ratio < LOG_RATIOS[-2]:
-        try:
-            slope, quadratic = _exact_slope(problem, np.exp(log_ratio))
-            correction = quadratic / curve.quadratic(np.exp(log_ratio))
-            log_ratio = curve.best(tilt=slope - curve.slope(log_ratio))
-        except LinAlgError:
-            pass
-    ratio = np.exp(log_ratio)
-    return np.array([ratio, 1]) * correction * curve.quadratic(ratio) / problem.degrees_of_freedom
+def lanczos_start(problem: Problem, at: Callable[[Floats], Factored]) -> Floats:
+    fixed = LeastSquares(problem.fixed)
+    curve = _curve(problem, fixed)
+    ratio = curve.best(LOG_RATIOS)
+    if LOG_RATIOS[1] < np.log(ratio) < LOG_RATIOS[-2]:
+        curve = _calibrated(curve, at(np.array([ratio, 1.0])), fixed)
+        ratio = curve.best(np.log(ratio) + np.linspace(-1, 1, 9))
+    return np.array([ratio, 1]) * curve.residual_variance(ratio)
 
 
-def _exact_slope(problem: Problem, ratio: float) -> tuple[float, float]:
-    """The slope of the profile in log r, and y' P y."""
-    variances = np.array([ratio, 1.0])
-    factored = Factored(problem, variances, CholeskyWhitening(problem, variances, np.float32))
-    projected = factored.projected_y
-    fall = (projected.T @ problem.genetic_times(projected)).item() / factored.quadratic
-    return ratio * (factored.traces[0] - problem.degrees_of_freedom * fall), factored.quadratic
-
-
-def _curve(problem: Problem) -> Curve:
-    fixed, genetic, loading = (
-        LeastSquares(problem.fixed),
-        problem.genetic.astype(np.float32),
-        problem.loading[:, None],
+def _calibrated(curve: Curve, exact: Factored, fixed: LeastSquares) -> Curve:
+    problem, ratio, projected = exact.problem, exact.variances[0], exact.projected_y
+    s = curve.of_y.shrinkage(ratio)
+    powers = [
+        exact.quadratic,
+        np.square(projected).sum(),
+        np.square(exact.whitened_residuals(projected)).sum(),
+    ]
+    of_y = curve.of_y.calibrated([s, s**2, s**3], powers)
+    s = curve.of_trace.shrinkage(ratio)
+    log_determinant = exact.log_determinants - fixed.log_determinant
+    sums = [problem.degrees_of_freedom - problem.spare, exact.traces[-1] - problem.spare, -log_determinant]
+    return Curve(
+        of_y, curve.of_trace.calibrated([np.ones_like(s), s, np.log(s)], sums), curve.degrees_of_freedom
     )
+
+
+def _curve(problem: Problem, fixed: LeastSquares) -> Curve:
+    genetic, loading = problem.genetic.astype(np.float32), problem.loading[:, None]
     probes = np.random.default_rng(0).choice([-1.0, 1.0], (problem.size, PROBES))
     vectors = fixed.residuals(np.hstack([problem.y, probes]))
     squares = np.square(vectors).sum(axis=0)
@@ -101,4 +106,5 @@ def _curve(problem: Problem) -> Curve:
     nodes, turns = np.linalg.eigh(tridiagonal[:, :STEPS, :STEPS])
     nodes, weights = np.maximum(nodes, 0), squares[:, None] * turns[:, 0] ** 2
     weights[1:] *= (problem.size - problem.fixed.shape[1]) / weights[1:].sum()
-    return Curve(nodes[0], weights[0], nodes[1:].ravel(), weights[1:].ravel(), problem.degrees_of_freedom)
+    of_trace = Rule(nodes[1:].ravel(), weights[1:].ravel())
+    return Curve(Rule(nodes[0], weights[0]), of_trace, problem.degrees_of_freedom)

@@ -14,7 +14,6 @@ from gpkit.runtime.progress import log
 FLOOR = 1e-8
 RESIDUAL_FLOOR = 1e-6
 LARGEST_RESIDUAL_FALL = 20  # in one step: near 0 the likelihood of a singular G is far from quadratic
-NO_GAIN = 1e-11  # in -2 log L
 HALVINGS = 30
 
 
@@ -29,7 +28,7 @@ class Point:
 @dataclass(frozen=True)
 class Search:
     floors: Floats
-    tolerance: float  # the largest step, relative to its variance, that counts as none
+    tolerance: float  # the largest step, in standard errors, that counts as none
     noise: float = 1e-8  # the rounding in -2 log L
     iterations: int = 200
 
@@ -59,9 +58,8 @@ def minimise(evaluate: Callable[[Floats], Point], start: Floats, search: Search)
         lowest = search.floors.copy()
         lowest[-1] = max(lowest[-1], point.variances[-1] / LARGEST_RESIDUAL_FALL)
         step = _bounded_step(point, _curvature(point, before), lowest)
-        small = (np.abs(step) <= search.tolerance * point.variances).all()
         lands = ((point.variances + step <= search.floors * 1.001) & (step < -search.floors)).any()
-        if small or (-point.gradient @ step < NO_GAIN and not lands):
+        if -point.gradient @ step < 2 * search.tolerance**2 and not lands:
             return Optimum(point, point.variances > search.floors * 2, iteration)
         point, before = _descend(evaluate, point, step, search), point
     raise ConvergenceError(f"REML did not converge in {search.iterations} iterations")

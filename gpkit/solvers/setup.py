@@ -121,8 +121,8 @@ def _refuse_too_little(traits: list[Observations], rank: int, constant: np.ndarr
     first = traits[0]
     if len(first) - rank < len(first.random) + 2:
         raise InputError(
-            f"{first.trait} has {len(first):,} usable records for {rank:,} fixed effects, too few to estimate "
-            "variances. A column of measurements belongs in --covariate, not in --fixed."
+            f"{first.trait} has {len(first):,} usable records for {rank:,} fixed effects, too few to "
+            "estimate variances. A column of measurements belongs in --covariate, not in --fixed."
         )
     for trait in np.flatnonzero(constant):
         raise InputError(

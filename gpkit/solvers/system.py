@@ -7,7 +7,6 @@ from numpy.linalg import LinAlgError
 
 from gpkit.model.predictor import Basis
 from gpkit.numerics.arrays import Floats
-from gpkit.runtime.errors import ConvergenceError
 from gpkit.runtime.progress import step
 from gpkit.solvers import reml
 from gpkit.solvers.cholesky import CholeskyWhitening
@@ -17,15 +16,16 @@ from gpkit.solvers.problem import Problem
 from gpkit.solvers.spectral import SpectralWhitening, grid_start
 
 SMALL = 1200  # rows, up to which an evaluation costs next to nothing
-TOLERANCE = 1e-7
-LARGE_TOLERANCE = 1e-4
+TOLERANCE = 3e-6  # in standard errors
+LARGE_TOLERANCE = 2e-3
+SINGLE_RANGE = 30
 
 
 class System:
     """One trait. Only the latest factorisation is kept, since each is as large as V."""
 
-    def __init__(self, problem: Problem, bases: list[Basis], precision: type = np.float64) -> None:
-        self.problem, self.bases, self.precision = problem, bases, precision
+    def __init__(self, problem: Problem, bases: list[Basis]) -> None:
+        self.problem, self.bases = problem, bases
         self.spectral = problem.genetic.ndim == 1
         self.cheap = self.spectral or problem.size <= SMALL
         self._latest: Factored | None = None
@@ -38,8 +38,9 @@ class System:
 
     def estimate(self, iterations: int) -> reml.Optimum:
         floors = reml.floors_for(self.problem.variance_count)
-        noise = 1e-10 * (self.problem.size + self.problem.spare + 1000)
-        search = reml.Search(floors, TOLERANCE if self.cheap else LARGE_TOLERANCE, noise, iterations)
+        rows = self.problem.size + self.problem.spare + 1000
+        tolerance, noise = (TOLERANCE, 1e-10 * rows) if self.cheap else (LARGE_TOLERANCE, 2e-7 * rows)
+        search = reml.Search(floors, tolerance, noise, iterations)
         with step("REML") as advance:
 
             def evaluate(variances: Floats) -> reml.Point:
@@ -51,19 +52,22 @@ class System:
     def _whitening(self, variances: Floats) -> Whitening:
         if self.spectral:
             return SpectralWhitening(self.problem, variances, self.bases)
-        return CholeskyWhitening(self.problem, variances, self.precision)
+        return CholeskyWhitening(self.problem, variances, self._precision(variances))
+
+    def _precision(self, variances: Floats) -> type:
+        """float32 halves the time. Within these limits it moves values by about 1e-5 of their spread."""
+        problem, residual = self.problem, variances[-1]
+        diagonal = variances[0] * problem.loading**2 * problem.genetic.diagonal()
+        diagonal += sum(
+            v * (z * z).sum(axis=1) for v, z in zip(variances[1:-1], problem.factors, strict=True)
+        )
+        safe = diagonal.max() < SINGLE_RANGE * residual and residual < SINGLE_RANGE * variances[0]
+        return np.float32 if safe and not self.cheap else np.float64
 
     def _start(self) -> Floats:
-        count = self.problem.variance_count
-        start: Floats = np.full(count, 1 / count)
         if self.spectral:
             return grid_start(self.problem)
-        if self.cheap:
-            return start
-        if not self.problem.factors:
-            return lanczos_start(self.problem)
-        rough = System(self.problem, self.bases, np.float32)
-        with suppress(ConvergenceError, LinAlgError):  # the exact search then starts from afar
-            search = reml.Search(np.full(count, 1e-3), tolerance=2e-3, noise=0.1, iterations=12)
-            start = reml.minimise(lambda variances: rough.at(variances).point, start, search).point.variances
-        return start
+        if not self.cheap and not self.problem.factors:
+            with suppress(LinAlgError):
+                return lanczos_start(self.problem, self.at)
+        return np.full(self.problem.variance_count, 1 / self.problem.variance_count)

@@ -1,5 +1,6 @@
 """The table of commands, which the command line and the Python API both go through."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -24,6 +25,8 @@ class Command:
         return self.run(resolve(self.options, arguments))
 
     def run(self, settings: Common) -> Result:
+        # Idle BLAS threads would otherwise spin for a while on the cores that gpkit's own threads need.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
         module = import_module(f"gpkit.workflows.{self.name.replace('-', '_')}")
         from gpkit.workflows.run import running
 

@@ -27,7 +27,7 @@ from gpkit.workflows.settings import (
 MATRIX_FORMATS = ("gcta", "rel", "npy", "asreml", "blupf90")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class Common:
     """Every command"""
 
@@ -40,7 +40,7 @@ class Common:
     given: frozenset[str] = frozenset()  # the options that the user set
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class TableOptions(Common):
     """Reading tables"""
 
@@ -49,7 +49,7 @@ class TableOptions(Common):
     encoding: str | None = option(NAME, "Of the text files, such as cp1252. By default detected.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class GenotypeOptions(TableOptions):
     """Genotypes"""
 
@@ -70,7 +70,7 @@ class GenotypeOptions(TableOptions):
     min_overlap: float = option(RATE, "The share of a model's markers that the genotypes need.", 0.9)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class BaseOptions(GenotypeOptions):
     """Markers and relationships"""
 
@@ -82,7 +82,7 @@ class BaseOptions(GenotypeOptions):
     base: Path | None = option(FILE, "Keep the markers and frequencies of this .model.", rivals="base")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class RecordOptions(BaseOptions):
     """Records and effects"""
 
@@ -100,7 +100,7 @@ class RecordOptions(BaseOptions):
     max_iterations: int = option(COUNT, "Of REML.", 200)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class FitOptions(RecordOptions):
     """Model"""
 
@@ -108,14 +108,14 @@ class FitOptions(RecordOptions):
     name: str | None = option(NAME, "The model's label in the tables.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class PredictOptions(GenotypeOptions):
     """Model"""
 
     model: Path = option(FILE, "The .model that fit wrote.", MISSING, argument=True)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class GrmOptions(BaseOptions):
     """Matrix"""
 
@@ -124,7 +124,7 @@ class GrmOptions(BaseOptions):
     add_diagonal: float = option(number(0), "Add this to the diagonal, such as 0.01.", 0.0)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class SimulateOptions(Common):
     """Design"""
 
