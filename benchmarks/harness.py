@@ -52,17 +52,20 @@ def once(command):
     return Timing(seconds, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20))
 
 
-def timed(command, repeats):
-    """The median time and the largest peak memory."""
-    runs = [once(command) for _ in range(repeats)]
-    return Timing(statistics.median(run.seconds for run in runs), max(run.gigabytes for run in runs))
+def side_by_side(commands, repeats):
+    """Each command's median time and largest peak memory. They take turns, so that all meet the same load."""
+    rounds = [[once(command) for command in commands] for _ in range(repeats)]
+    return [
+        Timing(statistics.median(run.seconds for run in runs), max(run.gigabytes for run in runs))
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
-def gpkit(arguments, repeats):
-    """After one untimed run, which compiles the kernels."""
+def gpkit(arguments):
+    """The command, after one untimed run that compiles its kernels."""
     command = f"{shlex.quote(GPKIT)} {arguments} --threads {THREADS}"
     once(command)
-    return timed(command, repeats)
+    return command
 
 
 def unit():

@@ -1,6 +1,7 @@
 """The commands, made from the table in workflows/commands.py."""
 
 import gc
+import os
 import signal
 import sys
 from dataclasses import MISSING, Field
@@ -81,5 +82,10 @@ def main() -> None:
     except GpkitError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_code)
+    except SystemExit as request:
+        # Unloading numba and scipy takes a twentieth of a second, and all files are closed by now.
+        if not request.code and "numba" in sys.modules:
+            os._exit(0)
+        raise
     finally:
         gc.freeze()  # spares the collection at exit

@@ -5,7 +5,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ SAMPLE_ROWS = 200
 TITLE_ROWS = 30
 BLANK_SEPARATED = re.compile(r'"([^"]*)"|([^ \t\r\n]+)')
 FORMULA = re.compile(r"'*[-=+@\t\r].", re.DOTALL)
+QUOTED = '"\t\r\n'
+NOT_PLAIN = (*QUOTED, *(f"\0{start}" for start in "\0'-=+@"))  # in cells that are joined by \0
 
 
 def read_table(
@@ -68,26 +71,29 @@ def read_names(path: Path, encoding: str | None = None) -> NameList:
 
 
 def write_table(path: Path, columns: Columns) -> None:
+    rows = chain([map(_cell, columns)], zip(*map(_cells, columns.values()), strict=True))
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerow(map(_cell, columns))
-        writer.writerows(zip(*map(_cells, columns.values()), strict=True))
+        while lines := list(map("\t".join, islice(rows, 2**16))):
+            file.write("\n".join(lines) + "\n")
 
 
 def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def _cells(column: Any) -> list[Any]:
-    if isinstance(column, np.ndarray) and column.dtype.kind == "f":
-        cells = [f"{number:.8g}" for number in (column + 0.0).tolist()]
-        for row in np.flatnonzero(np.isnan(column)):
-            cells[row] = "NA"
-        return cells
-    if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
-        return column.tolist()
-    # Most cells are plain text, and a call for each would double the time.
-    return [cell if type(cell) is str and cell[:1].isalnum() else _cell(cell) for cell in column]
+def _cells(column: Any) -> list[str]:
+    """A whole column at once where that is possible, since a call for each cell would triple the time."""
+    kind = column.dtype.kind if isinstance(column, np.ndarray) else "O"
+    if kind == "f":
+        return ("%.8g " * len(column) % tuple((column + 0.0).tolist())).replace("nan", "NA").split()
+    if kind in "iu":
+        return list(map(str, column.tolist()))
+    cells = list(column)
+    with suppress(TypeError):  # not all are text
+        joined = "\0".join(["", *cells, ""])
+        if not any(mark in joined for mark in NOT_PLAIN):
+            return cells
+    return list(map(_cell, cells))
 
 
 def _cell(value: Any) -> str:
@@ -96,8 +102,9 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "NA" if np.isnan(value) else f"{value + 0.0:.8g}"
     text = "NA" if value is None or value == "" else str(value)
-    # The apostrophe keeps a spreadsheet from running the text as a formula.
-    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+    if FORMULA.match(text) and not NUMBER.fullmatch(text):
+        text = f"'{text}"  # so that a spreadsheet does not run it
+    return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in QUOTED) else text
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

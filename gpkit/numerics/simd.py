@@ -5,22 +5,35 @@ an instruction set. All arrays must be C-contiguous, and no index is checked.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from gpkit.numerics.table_shape import GROUP_MARKERS, GROUPS, MISSING_ROW_BYTES, ROW_BYTES, TABLE_ROWS
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads a loop without first importing all that numba can compile, which takes 0.15 s."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # numba's own way follows, should its inner workings change
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
+        return super().load_overload(signature, context)
+
+
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first use, and keep the result on disk where some folder is writable."""
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:
-        return numba.njit(function, nogil=True)
+    loop = numba.njit(function, nogil=True)
+    with suppress(RuntimeError):
+        loop._cache = _QuickCache(function)
+    return loop
 
 
 class _Rows:

@@ -22,6 +22,11 @@ def with_suffix(prefix: Path, suffix: str) -> Path:
     return prefix.with_name(prefix.name + suffix)
 
 
+def to_disk(path: Path) -> None:
+    with path.open("rb") as written:
+        os.fsync(written.fileno())
+
+
 @dataclass
 class Outputs:
     prefix: Path
@@ -37,8 +42,7 @@ class Outputs:
     def publish(self, stale: Iterable[str]) -> None:
         """Rename the files in the order of their writing, and remove those with the stale suffixes."""
         for suffix in self.suffixes:
-            with (self.folder / f"new{suffix}").open("rb") as written:
-                os.fsync(written.fileno())
+            to_disk(self.path(suffix))
         with _signals_held():
             for suffix in set(stale) - set(self.suffixes):
                 with_suffix(self.prefix, suffix).unlink(missing_ok=True)

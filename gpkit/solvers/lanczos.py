@@ -97,8 +97,8 @@ def _curve(problem: Problem, fixed: LeastSquares) -> Curve:
     vectors, earlier, length = vectors / np.sqrt(squares), np.zeros_like(vectors), np.zeros(PROBES + 1)
     tridiagonal = np.zeros((PROBES + 1, STEPS + 1, STEPS + 1))
     for index in range(STEPS):
-        product = (loading * vectors).astype(np.float32).T @ genetic
-        rest = fixed.residuals(loading * product.T) - length * earlier
+        product = genetic @ (loading * vectors).astype(np.float32, order="F")
+        rest = fixed.residuals(loading * product) - length * earlier
         tridiagonal[:, index, index] = along = (rest * vectors).sum(axis=0)
         rest -= along * vectors
         tridiagonal[:, index + 1, index] = length = np.linalg.norm(rest, axis=0)

@@ -57,13 +57,6 @@ def _write_marker_results(
 ) -> None:
     base, everybody = training.base, study.cohort.relationship
     assert isinstance(everybody, Genomic)
-    if base.additive:
-        effects = marker_effects(fits, training)
-        run.write("effects", tables.effect_table(base, [fit.trait for fit in fits], effects))
-        for entry, fit, constants in zip(
-            run.summary["fits"], fits, training.score_constants(effects).T, strict=True
-        ):
-            entry |= reports.marker_summary(fit, base, constants, MODELS[options.model].reports_penalty)
     if len(base.populations) and not base.profiles:
         base = replace(
             base, profiles=profiles_of(everybody.coded.calls, study.cohort.group, len(base.populations))
@@ -79,4 +72,11 @@ def _write_marker_results(
         recorded_ids=study.cohort.ids[recorded],
         record_counts=counts[:, recorded],
     )
-    write_model(run.outputs.path(".model"), model)
+    run.write_meanwhile(".model", lambda path: write_model(path, model))
+    if base.additive:
+        effects = marker_effects(fits, training)
+        run.write("effects", tables.effect_table(base, [fit.trait for fit in fits], effects))
+        for entry, fit, constants in zip(
+            run.summary["fits"], fits, training.score_constants(effects).T, strict=True
+        ):
+            entry |= reports.marker_summary(fit, base, constants, MODELS[options.model].reports_penalty)

@@ -5,7 +5,7 @@ import json
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ from gpkit.reports.overview import Overview
 from gpkit.reports.tables import by_column
 from gpkit.runtime import budget
 from gpkit.runtime.errors import GpkitError, InputError
-from gpkit.runtime.outputs import Outputs, staged, with_suffix
+from gpkit.runtime.outputs import Outputs, staged, to_disk, with_suffix
 from gpkit.runtime.progress import line_of, log
 from gpkit.runtime.version import __version__
 from gpkit.workflows.options import Common
@@ -32,13 +32,14 @@ LOG = ".log"
 
 
 class Run:
-    def __init__(self, outputs: Outputs, suffixes: Sequence[str], hashing: ThreadPoolExecutor) -> None:
+    def __init__(self, outputs: Outputs, suffixes: Sequence[str], background: ThreadPoolExecutor) -> None:
         self.outputs, self.findings, self.result = outputs, Findings(), Result()
         self.summary = self.result.summary
         self.destinations = [with_suffix(outputs.prefix, suffix) for suffix in (*suffixes, LOG, SUMMARY)]
         self.inputs: dict[Path, Future[dict[str, Any]]] = {}
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
-        self._hashing = hashing
+        self.writing: list[Future[None]] = []
+        self._background = background
 
     def reads(self, path: Path) -> Path:
         """Note an input, for the summary and so that no output replaces it."""
@@ -49,13 +50,22 @@ class Run:
                         f"The output {destination} would replace an input. Choose another --out."
                     )
         if path not in self.inputs:
-            self.inputs[path] = self._hashing.submit(_fingerprint, path)
+            self.inputs[path] = self._background.submit(_fingerprint, path)
         return path
 
     def write(self, name: str, columns: Columns) -> None:
         suffix = f".{name}.tsv"
         write_table(self.outputs.path(suffix), columns)
         self.result.text_columns[suffix] = [own for own, cells in columns.items() if _holds_text(cells)]
+
+    def write_meanwhile(self, suffix: str, write: Callable[[Path], None]) -> None:
+        """For a large binary file, whose writing mostly waits for the disk."""
+
+        def finish(path: Path) -> None:
+            write(path)
+            to_disk(path)
+
+        self.writing.append(self._background.submit(finish, self.outputs.path(suffix)))
 
     def write_findings(self) -> None:
         self.write("qc", by_column(self.findings.rows, Finding._fields))
@@ -74,9 +84,9 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         staged(options.out) as outputs,
         _kept_log() as lines,
         budget.limited_to(options.threads, options.memory) as limits,
-        ThreadPoolExecutor(1) as hashing,
+        ThreadPoolExecutor(1) as background,
     ):
-        run = Run(outputs, suffixes, hashing)
+        run = Run(outputs, suffixes, background)
         run.earlier = [suffix for suffix in _earlier_outputs(command, options.out) if suffix in suffixes]
         for destination in run.destinations:
             if destination.is_dir():
@@ -99,6 +109,8 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         log.debug("Started %s with %s", run.summary["started"], json.dumps(_plain(run.summary["options"])))
         yield run
 
+        for writing in run.writing:
+            writing.result()
         run.summary["inputs"] = [fingerprint.result() for fingerprint in run.inputs.values()]
         run.summary |= {"outputs": [*outputs.suffixes, LOG, SUMMARY], "threads": limits.threads}
         run.summary |= {"seconds": round(time.perf_counter() - clock, 3), "peak_memory": budget.peak_memory()}
