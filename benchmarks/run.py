@@ -38,7 +38,7 @@ def grm(options):
     for data, job in ((large(), "build-grm, 10,000 x 50,000"), (gaps, "the same, 1% missing")):
         peers = {"JanusX": f"{options.janusx} grm -bfile {data} -maf 0 -o jx"}
         if shutil.which("plink2"):
-            flags = f"--chr-set 30 --threads {THREADS} --make-rel cov bin4"
+            flags = f"--chr-set 30 --nonfounders --threads {THREADS} --make-rel cov bin4"
             peers["PLINK 2"] = f"plink2 --bfile {data} {flags} --out out/plink"
         compare(job, f"build-grm --bfile {data} --out out/grm", peers, options.repeats)
 

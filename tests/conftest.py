@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import pytest
+from herds import make_herd
+from hypothesis import HealthCheck, settings
+
+from gpkit.numerics import packed, products
+
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def herd(tmp_path):
+    return make_herd(tmp_path)
+
+
+@pytest.fixture(params=["blas", "tables"])
+def either_kernel(request, monkeypatch):
+    """Runs a test on the compiled loops too, which small inputs would not reach."""
+    if request.param == "tables":
+        monkeypatch.setattr(products, "KERNEL_PRODUCTS", 0)
+        monkeypatch.setattr(packed, "COMPILED_CALLS", 0)
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs gpkit as a process, in the test's folder."""
+
+    def run(*arguments, **settings):
+        argv = [sys.executable, "-m", "gpkit", *map(str, arguments)]
+        return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=False, **settings)
+
+    return run

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpkit.numerics import dense, products
+from gpkit.numerics.coded import Coded
+from gpkit.numerics.packed import MISSING, Calls
+from gpkit.numerics.table_shape import CHUNK_MARKERS
+
+SEEDS = st.integers(0, 2**32)
+
+
+def random_coded(seed, animals, markers, missing, groups=1, weighted=False):
+    """With the same matrix as plain numbers, animals x markers."""
+    rng = np.random.default_rng(seed)
+    counts = np.where(
+        rng.random((markers, animals)) < missing, MISSING, rng.integers(3, size=(markers, animals))
+    )
+    group, (fill, centre) = rng.integers(groups, size=animals), rng.uniform(0, 2, (2, groups, markers))
+    values = rng.normal(size=(markers, 3)) if weighted else None
+    called = counts if values is None else np.take_along_axis(values, counts % MISSING, axis=1)
+    plain = np.where(counts.T == MISSING, fill[group], called.T) - centre[group]
+    return Coded(Calls.from_counts(counts).checked(), group, fill, centre, values), plain
+
+
+CODED = st.builds(
+    random_coded,
+    SEEDS,
+    st.integers(2, 300),
+    st.integers(1, 400),
+    st.sampled_from([0, 0.02, 0.6]),
+    st.integers(1, 3),
+    st.booleans(),
+)
+
+
+@given(CODED)
+def test_products_equal_plain_arithmetic(either_kernel, case):
+    coded, w = case
+    exact = coded.values is None and coded.calls.complete
+    close = {"atol": coded.markers * (1e-12 if exact else 2e-6), "rtol": 0}
+    assert_allclose(products.square(coded, 0.5), w @ w.T / 2, **close)
+    first = np.arange(coded.animals) % 3 == 0
+    for rows, columns in ((first, ~first), (~first, first)):
+        block = products.cross(coded.select(np.flatnonzero(rows)), coded.select(np.flatnonzero(columns)))
+        assert_allclose(block, w[rows] @ w[columns].T, **close)
+    assert_allclose(coded.squares(), (w**2).sum(axis=1), atol=1e-9)
+    assert_allclose(coded.times(w[:2].T), w @ w[:2].T, atol=1e-9)
+    assert_allclose(coded.transposed_times(w[:, :2]), w.T @ w[:, :2], atol=1e-9)
+
+
+def test_the_largest_products_do_not_overflow(either_kernel):
+    markers = 2 * CHUNK_MARKERS + 7
+    zero = np.zeros((1, markers))
+    coded = Coded(Calls.from_counts(np.full((markers, 5), 2)), np.zeros(5, int), zero, zero)
+    assert_array_equal(products.square(coded), np.full((5, 5), 4 * markers))
+
+
+@pytest.mark.parametrize("missing", [0.01, 0.5])
+def test_shared_missing_calls(either_kernel, missing):
+    calls = random_coded(1, 150, 3500, missing)[0].calls
+    lacking = (calls.unpack() == MISSING).astype(float)
+    assert_array_equal(np.tril(products.shared_missing(calls)), np.tril(lacking.T @ lacking))
+
+
+@given(SEEDS, st.integers(1, 70), st.integers(1, 20))
+def test_packed_calls_survive_selection_and_swapping(either_kernel, seed, animals, markers):
+    rng = np.random.default_rng(seed)
+    counts = rng.integers(4, size=(markers, animals))
+    calls, chosen = Calls.from_counts(counts), rng.integers(animals, size=rng.integers(1, 50))
+    assert_array_equal(calls.select_animals(chosen).unpack(), counts[:, chosen])
+    assert_array_equal(calls.tally(), [np.bincount(row, minlength=4) for row in counts])
+    assert_array_equal(calls.missing_per_animal(), (counts == MISSING).sum(axis=0))
+    swapped = rng.random(markers) < 0.5
+    expected = np.where(swapped[:, None] & (counts != MISSING), 2 - counts, counts)
+    assert_array_equal(calls.realigned(np.arange(markers), swapped).unpack(), expected)
+
+
+def test_bits_are_in_plinks_order():
+    assert Calls.from_counts(np.array([[2, 1, 0, 0, 0]])).packed.tobytes() == b"\xf8\x03"
+
+
+def test_tiled_factorisations_equal_whole_ones(monkeypatch):
+    monkeypatch.setattr(dense, "LARGEST_CALL", 20)
+    monkeypatch.setattr(dense, "TILE", 16)
+    features = np.random.default_rng(0).normal(size=(80, 53))
+    matrix = dense.gram(features)
+    assert_allclose(matrix, features.T @ features, atol=1e-12)
+    assert_allclose(dense.cholesky(matrix.copy()), np.linalg.cholesky(matrix), atol=1e-12)
+    assert_allclose(dense.inverse(matrix.copy()), np.linalg.inv(matrix), atol=1e-12)

@@ -1,0 +1,92 @@
+"""Records as people save them."""
+
+import numpy as np
+import pytest
+from herds import write_bed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import gpkit
+from gpkit.formats.config import read_config
+from gpkit.formats.delimited import read_table, write_table
+
+CLEAN = "id,pen,y\n007,é,1.5\n7,b,\nNA,b,0\n"
+FORMS = {
+    "clean": CLEAN.encode(),
+    "windows": b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons": CLEAN.replace(",", ";").replace(".", ",").encode(),
+    "title": f"Records of May,,\n,,\n{CLEAN},,\n\n".encode(),
+    "capitals": CLEAN.replace("id,pen,y", "ID,Pen,Y").encode(),
+    "blanks": "id   pen  y\n007  é    1.5\n7    b    NA\nNA   b    0\n".encode(),
+    "quoted": '"id","pen","y"\n"007","é",1.5\n"7","b",.\n"NA","b",0'.encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_table(tmp_path, form):
+    (tmp_path / "t.csv").write_bytes(FORMS[form])
+    table = read_table(tmp_path / "t.csv", ["y"])
+    assert table.text("id").tolist() == ["007", "7", "NA"]
+    assert table.labels("pen").tolist() == ["é", "b", "b"]
+    assert_array_equal(table.numbers("y"), [1.5, np.nan, 0])
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("dead", r"line 5, column y: 'dead' is not a number"),
+        ("-999", "--missing=-999"),
+        ("inf", "not a number"),
+    ],
+)
+def test_cells_that_are_not_data(herd, cell, message):
+    frame = herd.table.astype({"y": object})
+    frame.loc[3, "y"] = cell
+    with pytest.raises(gpkit.InputError, match=message):
+        gpkit.fit(**herd.options(frame))
+    assert gpkit.fit(**herd.options(frame, missing=cell)).summary["fits"][0]["records"] == 71
+
+
+def test_thousands_are_not_guessed(tmp_path):
+    (tmp_path / "t.tsv").write_text("id\ty\na\t1,234\nb\t987\n")
+    with pytest.raises(gpkit.InputError, match="fraction or thousands"):
+        read_table(tmp_path / "t.tsv").numbers("y")
+
+
+def test_records_from_the_fam_and_attributes_from_a_second_table(herd):
+    expected = gpkit.fit(**herd.options(fixed="hatch")).table("gebv").gebv
+    rows = zip(herd.ids, herd.table.y.fillna(-9), strict=True)
+    (herd.folder / "herd.fam").write_text("".join(f"0 {own} 0 0 0 {y}\n" for own, y in rows))
+    result = gpkit.fit(**herd.options(fixed="hatch", animals=herd.pheno()) | {"pheno": None, "trait": None})
+    assert_array_equal(result.table("gebv").gebv, expected)
+
+
+def test_ids_stay_text_in_a_spreadsheet(herd):
+    frame = herd.table.assign(id=["=1+1", "@x", "007", "NA", "-5", *herd.ids[5:]])
+    write_bed(herd.folder / "herd", herd.counts, frame.id)
+    result = gpkit.fit(**herd.options(frame))
+    cells = [line.split("\t")[0] for line in result.files[".gebv.tsv"].read_text().splitlines()[1:6]]
+    assert cells == ["'=1+1", "'@x", "007", "NA", "-5"]
+    assert result.table("gebv").id.tolist() == frame.id.tolist()
+
+
+@given(st.lists(st.text("ab=+-@'\"\t,; 1", min_size=1, max_size=5).map(str.strip).filter(bool), min_size=1))
+def test_written_labels_read_back(tmp_path, labels):
+    write_table(tmp_path / "t.tsv", {"id": labels, "y": np.ones(len(labels))})
+    assert read_table(tmp_path / "t.tsv", ["y"], "utf-8").text("id").tolist() == labels
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 40), st.binary(max_size=6), st.integers(0, 5))
+def test_damaged_text_is_read_or_refused(tmp_path, place, noise, lost):
+    def outcome(read, clean):
+        (tmp_path / "t").write_bytes(clean[:place] + noise + clean[place + lost :])
+        try:
+            return read(tmp_path / "t")
+        except gpkit.InputError as error:
+            return str(error)
+
+    assert isinstance(outcome(lambda path: read_table(path).numbers("y"), CLEAN.encode()), np.ndarray | str)
+    assert isinstance(outcome(read_config, b"trait: [a, b]\nmaf: 1e-6\nout: 'x'\n"), dict | str)
