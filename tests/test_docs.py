@@ -18,7 +18,9 @@ def blocks(page, language):
 
 def examples(page):
     shell = "".join(block for block in blocks(page, "sh") if block.startswith("gpkit "))
-    return ([["sh", "-ec", shell]] if shell else []) + [[sys.executable, "-c", own] for own in blocks(page, "python")]
+    return ([["sh", "-ec", shell]] if shell else []) + [
+        [sys.executable, "-c", own] for own in blocks(page, "python")
+    ]
 
 
 @pytest.fixture
@@ -27,7 +29,9 @@ def run_in_checkout(tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
     def run(argv):
-        done = subprocess.run(argv, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        done = subprocess.run(
+            argv, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

@@ -16,7 +16,7 @@ from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import step
 from gpkit.workflows import inputs
 from gpkit.workflows.cohort import genomic_cohort
-from gpkit.workflows.options import GrmOptions
+from gpkit.workflows.options.models import GrmOptions
 from gpkit.workflows.run import Run
 
 OUTPUTS = (*SUFFIXES, ".qc.tsv")

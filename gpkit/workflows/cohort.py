@@ -21,7 +21,8 @@ from gpkit.relationships.stored import Stored, centre_within, check_stored
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 from gpkit.workflows import inputs
-from gpkit.workflows.options import BaseOptions, GenotypeOptions, RecordOptions
+from gpkit.workflows.options.models import RecordOptions
+from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.run import Run
 from gpkit.workflows.settings import flag
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from gpkit.workflows import options
-from gpkit.workflows.options import Common
+from gpkit.workflows.options.models import FitOptions, GrmOptions, PredictOptions
+from gpkit.workflows.options.shared import Common
+from gpkit.workflows.options.simulate import SimulateOptions
 from gpkit.workflows.result import Result
 from gpkit.workflows.settings import resolve
 
@@ -37,7 +38,7 @@ class Command:
 
 FIT = Command(
     "fit",
-    options.FitOptions,
+    FitOptions,
     "Estimate variances, and give every genotyped animal a breeding value and its reliability.",
     (
         "--geno hens.bed --pheno eggs.csv --trait eggs --fixed hatch --out run",
@@ -47,7 +48,7 @@ FIT = Command(
 )
 PREDICT = Command(
     "predict",
-    options.PredictOptions,
+    PredictOptions,
     "Give newly genotyped animals their breeding values and reliabilities, from a .model alone.",
     (
         "run.model --geno chicks.bed --out chicks",
@@ -56,13 +57,13 @@ PREDICT = Command(
 )
 BUILD_GRM = Command(
     "build-grm",
-    options.GrmOptions,
+    GrmOptions,
     "Write the genomic relationship matrix, for gpkit or another program.",
     ("--geno hens.bed --out g", "--geno hens.bed --format asreml --inverse --add-diagonal 0.01 --out g"),
 )
 SIMULATE = Command(
     "simulate",
-    options.SimulateOptions,
+    SimulateOptions,
     "Make genotypes, records, a pedigree and true breeding values by gene dropping.",
     ("--design layers --out layers", "--animals 600 --markers 2000 --candidates 90 --out small"),
 )

@@ -14,7 +14,7 @@ from gpkit.reports import tables
 from gpkit.reports.overview import best_animals, fit_overview
 from gpkit.runtime.progress import step
 from gpkit.solvers.fitting import fit_traits, training_of
-from gpkit.workflows.options import FitOptions
+from gpkit.workflows.options.models import FitOptions
 from gpkit.workflows.run import Run
 from gpkit.workflows.study import Study, read_study
 

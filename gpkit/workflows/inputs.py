@@ -13,7 +13,8 @@ from gpkit.runtime.budget import require_memory
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.outputs import with_suffix
 from gpkit.runtime.progress import log
-from gpkit.workflows.options import BaseOptions, GenotypeOptions, RecordOptions, TableOptions
+from gpkit.workflows.options.models import RecordOptions
+from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions, TableOptions
 from gpkit.workflows.run import Run
 
 

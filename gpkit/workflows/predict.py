@@ -9,7 +9,7 @@ from gpkit.reports.overview import best_animals
 from gpkit.reports.tables import Roster, gebv_table
 from gpkit.runtime.errors import InputError
 from gpkit.workflows.cohort import candidate_cohort
-from gpkit.workflows.options import PredictOptions
+from gpkit.workflows.options.models import PredictOptions
 from gpkit.workflows.run import Run
 
 OUTPUTS = (".gebv.tsv", ".qc.tsv")

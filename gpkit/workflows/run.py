@@ -23,7 +23,7 @@ from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.outputs import Outputs, staged, to_disk, with_suffix
 from gpkit.runtime.progress import line_of, log
 from gpkit.runtime.version import __version__
-from gpkit.workflows.options import Common
+from gpkit.workflows.options.shared import Common
 from gpkit.workflows.result import Result
 from gpkit.workflows.settings import declared, flag
 

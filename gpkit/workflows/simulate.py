@@ -10,7 +10,7 @@ from gpkit.formats import plink
 from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.outputs import with_suffix
-from gpkit.workflows.options import SimulateOptions
+from gpkit.workflows.options.simulate import SimulateOptions
 from gpkit.workflows.run import Run
 
 OUTPUTS = (

@@ -13,7 +13,7 @@ from gpkit.runtime.errors import InputError, some
 from gpkit.solvers.fitting import Method
 from gpkit.workflows import inputs
 from gpkit.workflows.cohort import Cohort, genomic_cohort, stored_cohort
-from gpkit.workflows.options import RecordOptions
+from gpkit.workflows.options.models import RecordOptions
 from gpkit.workflows.run import Run
 
 
