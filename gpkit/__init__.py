@@ -30,9 +30,11 @@ def fit(**options: Any) -> Result:
     return commands.FIT(options)
 
 
-def predict(model: str | PathLike[str] | None = None, **options: Any) -> Result:
+def predict(model: Result | str | PathLike[str] | None = None, **options: Any) -> Result:
     """Give newly genotyped animals their breeding values and reliabilities, from a .model alone."""
-    return commands.PREDICT({"model": model, **options})
+    return commands.PREDICT(
+        {"model": model.files[".model"] if isinstance(model, Result) else model, **options}
+    )
 
 
 def build_grm(**options: Any) -> Result:

@@ -38,7 +38,7 @@ def run_in_checkout(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples(tmp_path, run_in_checkout, page):
     for argv in examples(page):
         run_in_checkout(argv)

@@ -75,3 +75,14 @@ def test_unusable_stored_matrices(herd, diagonal, message):
     matrix[np.tril_indices(len(matrix))].tofile(path)
     with pytest.raises(gpkit.InputError, match=message):
         gpkit.fit(**herd.options(geno=None, grm=herd.folder / "g"))
+
+
+def test_variances_follow_the_scale_of_a_stored_matrix(herd):
+    path, stored = build(herd, format="gcta").files[".grm.bin"], {"geno": None, "grm": herd.folder / "g"}
+    first = gpkit.fit(**herd.options(out="first", **stored))
+    (2 * np.fromfile(path, "<f4")).tofile(path)
+    (herd.folder / "keep").write_text("\n".join(herd.ids[:80]))
+    second = gpkit.fit(
+        **herd.options(variances=first.files[".variances.tsv"], keep=herd.folder / "keep", **stored)
+    )
+    assert_allclose(second.table("gebv").gebv, first.table("gebv").gebv[:80], atol=1e-5)

@@ -117,3 +117,14 @@ def test_damage_to_a_model_is_refused_or_harmless(herd):
             assert_allclose(table.gebv, fit.table("gebv").gebv, atol=1e-5)
 
     damage()
+
+
+def test_base_keeps_its_populations(herd):
+    model = gpkit.fit(**herd.options(population="line", out="first")).files[".model"]
+    with pytest.raises(gpkit.InputError, match="Give --population"):
+        gpkit.fit(**herd.options(base=model))
+    frame = herd.table.query("line == 'L1'").assign(line=lambda own: np.where(own.index % 2, "L1", "L3"))
+    geno = write_bed(herd.folder / "later", herd.counts[frame.index], frame.id)
+    later = gpkit.fit(**herd.options(frame, geno=geno, base=model, population="line")).files[".model"]
+    before, after = (predict(herd, own).table("gebv").population == "L2" for own in (model, later))
+    assert after.sum() >= 0.9 * before.sum() > 20

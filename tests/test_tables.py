@@ -90,3 +90,59 @@ def test_damaged_text_is_read_or_refused(tmp_path, place, noise, lost):
 
     assert isinstance(outcome(lambda path: read_table(path).numbers("y"), CLEAN.encode()), np.ndarray | str)
     assert isinstance(outcome(read_config, b"trait: [a, b]\nmaf: 1e-6\nout: 'x'\n"), dict | str)
+
+
+def records_used(herd, frame, **options):
+    return gpkit.fit(**herd.options(frame, **options)).summary["fits"][0]["records"]
+
+
+def test_one_missing_code_does_not_turn_another_into_data(herd):
+    frame = herd.table.rename(columns={"id": "IID"}).fillna(-9)
+    frame.insert(0, "FID", 0)
+    frame.loc[0, "y"] = -999
+    for unrelated in (None, "dead"):
+        with pytest.raises(gpkit.InputError, match="--missing=-999"):
+            records_used(herd, frame, missing=unrelated)
+    assert records_used(herd, frame, missing="-999") == 71
+
+
+def test_a_gross_outlier_stops_the_run(herd):
+    frame = herd.table.assign(y=herd.table.y.mask(herd.table.index == 4, 9999))
+    with pytest.raises(gpkit.InputError, match="line 6: y has 9999"):
+        records_used(herd, frame)
+    assert records_used(herd, frame, keep_outliers=True) == 72
+
+
+def test_a_whole_number_is_one_level_however_it_is_written(herd):
+    frame = herd.table.assign(
+        hatch=[f"{own}.0" if row % 2 else own for row, own in enumerate(herd.table.hatch)]
+    )
+    assert gpkit.fit(**herd.options(frame, fixed="hatch")).table("fixed").level.tolist()[1:] == [
+        "1",
+        "2",
+        "3",
+    ]
+
+
+def test_a_numeric_code_in_a_covariate_is_not_guessed(herd):
+    with pytest.raises(gpkit.InputError, match="hatch holds numbers"):
+        gpkit.fit(**herd.options(covariate="hatch:age"))
+    assert len(gpkit.fit(**herd.options(covariate="hatch:age", fixed="hatch")).table("fixed")) == 7
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a1\na3\n",
+        "0 a1\n0 a3\n",
+        "id,dam\na1,a7\na3,a8\n",
+        "a1 a7\na3 a8",
+        "a1 a3",
+        "dam\tIID\na7\ta1\na8\ta3",
+    ],
+)
+def test_lists_of_animals(herd, text):
+    (herd.folder / "list").write_text(text)
+    assert gpkit.fit(**herd.options(remove=herd.folder / "list")).table("qc").query(
+        "kind == 'animal'"
+    ).id.tolist() == ["a1", "a3"]

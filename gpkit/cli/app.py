@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from gpkit.cli.display import displayed, say
-from gpkit.runtime.errors import GpkitError
+from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.outputs import STOP_SIGNALS
 from gpkit.runtime.version import __version__
 from gpkit.workflows.commands import COMMANDS, Command
@@ -23,9 +23,13 @@ class _Command(click.Command):
         parameters = [_parameter(name, own) for name, own in declared(command.options).items()]
         summary = command.description
         super().__init__(command.name, params=parameters, callback=self.run, help=summary, short_help=summary)
-        self.no_args_is_help = True
+        self.no_args_is_help = self.allow_extra_args = True
 
     def run(self, /, **flags: Any) -> None:
+        if extra := click.get_current_context().args:
+            raise InputError(
+                f"'{extra[0]}' belongs to no flag. Write a list with commas and no blanks, as in a,b."
+            )
         known = declared(self.command.options)
         given = {name: value for name, value in flags.items() if value not in (None, False, ())}
         for name, value in given.items():
@@ -86,6 +90,8 @@ def main() -> None:
         # Unloading numba and scipy takes a twentieth of a second, and all files are closed by now.
         if not request.code and "numba" in sys.modules:
             os._exit(0)
+        if isinstance(request.code, int) and request.code - 128 in STOP_SIGNALS:
+            say("Stopped.")
         raise
     finally:
         gc.freeze()  # spares the collection at exit

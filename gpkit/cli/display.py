@@ -1,7 +1,9 @@
 """Progress bars and tables on a terminal; plain lines in a batch job. All goes to standard error."""
 
 import logging
+import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,7 +14,15 @@ from gpkit.workflows.result import Result
 
 def say(line: str) -> None:
     with suppress(OSError):  # a closed pipe must not cost the results
-        print(printable(line), file=sys.stderr, flush=True)
+        line = printable(line)
+        if sys.stderr.isatty():
+            width = max(shutil.get_terminal_size().columns, 40)
+            parts = (
+                textwrap.fill(own, width, break_long_words=False, break_on_hyphens=False)
+                for own in line.split("\n")
+            )
+            line = "\n".join(parts)
+        print(line, file=sys.stderr, flush=True)
 
 
 class _Lines(logging.Handler):

@@ -42,7 +42,7 @@ def well_called(genotypes: Genotypes, limit: Limit, findings: Findings) -> Flags
 
 def without_poor_animals(genotypes: Genotypes, limit: Limit, findings: Findings) -> Genotypes:
     kept = well_called(genotypes, limit, findings)
-    _refuse_losing_most(kept, "animals", "--sample-call-rate", limit, genotypes.source)
+    refuse_losing_most(kept, "animals", "--sample-call-rate", limit, genotypes.source)
     return genotypes.select_animals(np.flatnonzero(kept))
 
 
@@ -52,7 +52,7 @@ def without_poor_markers(genotypes: Genotypes, limits: Limits, findings: Finding
     frequency = (tally[:, 1] + 2 * tally[:, 2]) / np.maximum(2 * tally[:, :MISSING].sum(axis=1), 1)
     minor = np.minimum(frequency, 1 - frequency)
     called_enough = rate >= limits.marker_call_rate.value - ROUNDING
-    _refuse_losing_most(
+    refuse_losing_most(
         called_enough, "markers", "--marker-call-rate", limits.marker_call_rate, genotypes.source
     )
     rules = [
@@ -110,7 +110,7 @@ def _first_with_same_calls(calls: Calls) -> Integers:
     )
 
 
-def _refuse_losing_most(kept: Flags, what: str, flag: str, limit: Limit, source: str) -> None:
+def refuse_losing_most(kept: Flags, what: str, flag: str, limit: Limit, source: str) -> None:
     if not kept.any() or (kept.mean() < 0.5 and not limit.chosen):
         raise InputError(
             f"{flag} {limit.value:g} would remove {(~kept).sum():,} of the {len(kept):,} {what} in {source}. "

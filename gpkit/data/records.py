@@ -7,7 +7,7 @@ import numpy as np
 from gpkit.data.labels import positions, texts
 from gpkit.data.table import Table
 from gpkit.numerics.arrays import Array, Floats, Texts
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import InputError, did_you_mean, some
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,11 @@ class Attributes:
         if not self.tables:
             raise InputError(f"No table has the column '{column}'. Give one with --animals.")
         if not holding:
-            self.tables[0].table.spelled(column)
+            listed = (f"{own.table.source} has {some(own.table.names, 40)}" for own in self.tables)
+            names = [name for own in self.tables for name in own.table.names]
+            raise InputError(
+                f"No table has the column '{column}': {'; '.join(listed)}.{did_you_mean(column, names)}"
+            )
         return holding
 
     def _known(self, column: str, numeric: bool) -> dict[str, str]:

@@ -13,6 +13,8 @@ from gpkit.numerics.packed import MISSING
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 
+LIST_HEADERS = ("iid", "id", "marker", "snp")
+
 
 @dataclass(frozen=True)
 class NameList:
@@ -22,18 +24,42 @@ class NameList:
     rows: list[list[str]]
 
     def marks(self, names: Texts, families: Texts | None = None) -> Flags:
-        """The listed names. They stand in the first column, or in the second as after PLINK's FID."""
-        first, second = ([row[place] for row in self.rows if len(row) > place] for place in (0, 1))
-        use_second = among(set(second), names).sum() >= max(among(set(first), names).sum(), 1)
-        listed = among(names, second if use_second else first)
-        if use_second and families is not None:
-            exact = among(zip(families, names, strict=True), (tuple(row[:2]) for row in self.rows))
+        """The listed names: under a header, alone on their lines, after PLINK's FID, or all on one line."""
+        if not self.rows:
+            return np.zeros(len(names), bool)
+        header, rows = [cell.casefold().removeprefix("#") for cell in self.rows[0]], self.rows
+        column = next((header.index(own) for own in LIST_HEADERS if own in header), None)
+        if column is not None and self.rows[0][column] not in names:
+            rows = rows[1:]
+        elif (
+            len(rows) == 1
+            and len(header) > 1
+            and rows[0][0] in names
+            and not _has_family(rows[0], names, families)
+        ):
+            rows, column = [[cell] for cell in rows[0]], 0
+        else:
+            first, second = ({row[place] for row in rows if len(row) > place} for place in (0, 1))
+            after_family = any(_has_family(row, names, families) for row in rows[:20])
+            column = int(after_family or (not among(first, names).any() and among(second, names).any()))
+        wanted = texts(dict.fromkeys(row[min(column, len(row) - 1)] for row in rows))
+        listed = among(names, wanted)
+        if column == 1 and families is not None:
+            exact = among(zip(families, names, strict=True), (tuple(row[:2]) for row in rows))
             listed &= exact | ~among(names, names[exact])
-        if self.rows and not listed.any():
+        if len(absent := wanted[~among(wanted, names)]):
             log.warning(
-                "%s names none of %s; it starts with %s.", self.source, some(names, 3), some(first, 3)
+                "%d of the %d names in %s are not in the genotypes: %s.",
+                len(absent),
+                len(wanted),
+                self.source,
+                some(absent, 3),
             )
         return listed
+
+
+def _has_family(row: list[str], names: Texts, families: Texts | None) -> bool:
+    return families is not None and len(row) > 1 and bool(((families == row[0]) & (names == row[1])).any())
 
 
 @dataclass(frozen=True)
@@ -77,7 +103,9 @@ def _passing(kind: str, labels: Texts, rules: dict[str, Flags], findings: Findin
         findings.removed(kind, labels[kept & fails], reason)
         kept &= ~fails
         if not kept.any():
-            raise InputError(f"No {kind} is left: all are {reason}. The genotypes have {some(labels, 3)}.")
+            raise InputError(
+                f"No {kind} is left after removing those {reason}. The genotypes have {some(labels, 3)}."
+            )
     return kept
 
 

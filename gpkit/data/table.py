@@ -1,6 +1,7 @@
 """A table of text cells, and the rules that turn its columns into numbers and labels."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ SENTINELS = (-9, -99, -999, -9999)
 ID_NAMES = ("id", "iid")
 NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+WHOLE = re.compile(r"^(-?[0-9]+)[.,]0{1,2}$")
 LARGEST_NUMBER = 1e100
 
 
@@ -25,7 +27,7 @@ class Table:
     cells: Texts  # rows x columns
     lines: Integers  # of each row in the file
     decimal_comma: bool = False  # the file's separator says that 1,234 is a fraction
-    missing: tuple[str, ...] = ()  # further codes; giving any settles what -9 means
+    missing: tuple[str, ...] = ()  # further codes. NA among them says that -9 and its like are data
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -52,15 +54,12 @@ class Table:
     def labels(self, name: str) -> Texts:
         """The column as levels of a factor, with '' where it is missing."""
         cells = self.text(name)
+        label = {cell: _plain_label(cell) for cell in self._present(cells)}
         spelling: dict[str, str] = {}
-        label = {}
-        for cell in sorted(self._present(cells), key=lambda cell: (len(cell), cell)):
-            first = spelling.setdefault(cell.casefold(), cell)
-            if first != cell:
+        for cell in sorted(label):
+            if (first := spelling.setdefault(label[cell].casefold(), label[cell])) != label[cell]:
                 raise self.error(name, cell, f"differs from '{first}' only in letter case. Spell it one way")
-            label[cell] = cell
-        if self.is_numeric(name):
-            self._refuse_sentinels(name, {cell: _number(cell) for cell in label})
+        self._refuse_sentinels(name, {cell: _number(cell) if NUMBER.fullmatch(cell) else 0 for cell in label})
         return texts(label.get(cell, "") for cell in cells)
 
     def is_numeric(self, name: str) -> bool:
@@ -120,17 +119,22 @@ class Table:
 
     def _refuse_sentinels(self, name: str, value: dict[str, float]) -> None:
         suspects = [cell for cell, number in value.items() if number in SENTINELS]
-        if self.missing or not suspects:
+        if "na" in map(str.casefold, self.missing) or not suspects:
             return
         others = np.array([number for number in value.values() if number not in SENTINELS])
-        for cell in suspects if len(others) else ():
-            if others.min() >= 0 or others.min() - value[cell] > 2 * others.std():
+        for cell in suspects if len(value) > len(suspects) else ():
+            if not (others < 0).any() or others.min() - value[cell] > 2 * others.std():
                 raise self.error(
                     name,
                     cell,
                     f"lies far below the other values. Give --missing={value[cell]:.0f} if it stands for "
                     "a missing one, or --missing NA if it is data",
                 )
+
+
+def _plain_label(cell: str) -> str:
+    """Programs write a whole number as 1 or 1.0, and an accented letter as one character or two."""
+    return WHOLE.sub(r"\1", unicodedata.normalize("NFKC", cell))
 
 
 def _number(cell: str) -> float:

@@ -28,6 +28,21 @@ DAMAGE = (
 )
 
 
+class Arrays:
+    """Those to be written. One that is added twice is stored once."""
+
+    def __init__(self) -> None:
+        self.named: dict[str, Array] = {}
+        self._names: dict[int, str] = {}
+
+    def add(self, hint: str, array: Array) -> str:
+        """Its name in the archive."""
+        if id(array) not in self._names:
+            self._names[id(array)] = name = f"{hint}-{len(self.named)}" if hint in self.named else hint
+            self.named[name] = array
+        return self._names[id(array)]
+
+
 def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     # ZipInfo's fixed date makes the same model the same bytes.
     with zipfile.ZipFile(path, "w") as archive:
@@ -47,16 +62,27 @@ class Archive:
         if any(entry.compress_type for entry in entries) or sum(entry.file_size for entry in entries) > size:
             raise ValueError("its entries are larger than the file")
         self.archive = archive
+        self._read: dict[str, Array] = {}  # so that many mentions of one array cost its memory once
         self.header: dict[str, Any] = json.loads(archive.read(HEADER))
 
     def array(self, name: str, kind: str, *shape: int | None) -> Array:
         """An array of this numpy type and shape; None stands for any length."""
+        if name not in self._read:
+            self._read[name] = self._loaded(name, np.dtype(kind))
+        array = self._read[name]
+        fits = array.ndim == len(shape) and all(
+            b in (None, a) for a, b in zip(array.shape, shape, strict=True)
+        )
+        if not fits or array.dtype != np.dtype(kind):
+            raise ValueError(f"{name} has the wrong shape or type")
+        return array
+
+    def _loaded(self, name: str, expected: np.dtype[Any]) -> Array:
         with self.archive.open(f"{name}.npy") as entry:
             npy.read_magic(entry)
             found, fortran, dtype = npy.read_array_header_1_0(entry)
-            fits = len(found) == len(shape) and all(b in (None, a) for a, b in zip(found, shape, strict=True))
-            if fortran or dtype != np.dtype(kind) or not fits:
-                raise ValueError(f"{name} has the wrong shape or type")
+            if fortran or dtype != expected:
+                raise ValueError(f"{name} has the wrong type")
             if math.prod(found) * dtype.itemsize != self.archive.getinfo(entry.name).file_size - entry.tell():
                 raise ValueError(f"{name} has the wrong size")
             array = np.empty(found, dtype)

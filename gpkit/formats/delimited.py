@@ -57,7 +57,7 @@ def read_table(
     grid = np.array([cells[: len(names)] for _, cells in body], object).reshape(len(body), len(names))
     names[0] = names[0].removeprefix("#").strip()
     plink_style = names[0].casefold() == "fid" and len(names) > 1 and names[1].casefold() == "iid"
-    codes = tuple(missing) or (("-9",) if plink_style else ())
+    codes = (*missing, "-9") if plink_style and "na" not in map(str.casefold, missing) else tuple(missing)
     return Table(str(path), tuple(names), grid, np.array([line for line, _ in body]), separator == ";", codes)
 
 

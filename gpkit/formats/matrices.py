@@ -9,6 +9,7 @@ import numpy as np
 from gpkit.data.labels import repeated, texts
 from gpkit.formats.text import read_text, unreadable
 from gpkit.numerics.arrays import Floats, Texts
+from gpkit.numerics.dense import mirrored
 from gpkit.runtime.budget import require_memory, spans
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.outputs import with_suffix
@@ -57,9 +58,7 @@ def read_gcta(prefix: Path, encoding: str | None = None) -> NamedMatrix:
             raise InputError(
                 f"{path} has a value that is not a number in the row of {ids[band][~finite][0]}."
             )
-        values[: band.start, band] = values[band, : band.start].T
-        values[band, band] += np.tril(values[band, band], -1).T
-    return NamedMatrix(ids, families, values)
+    return NamedMatrix(ids, families, mirrored(values))
 
 
 def write_gcta(path_for: PathFor, matrix: NamedMatrix) -> None:

@@ -7,10 +7,13 @@ import numpy as np
 from gpkit.data.findings import Findings
 from gpkit.data.labels import levels_of, positions, repeated, texts
 from gpkit.data.records import Records, near_misses
-from gpkit.model.spec import GENETIC, RESIDUAL, Effects
+from gpkit.data.table import NUMBER
+from gpkit.model.spec import OWN_TERMS, Effects
 from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
+
+OUTLIER_GAP = 10  # times the range of all other records
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,23 @@ class Observations:
     weights: Floats
     fixed: tuple[Effect, ...]
     random: tuple[Effect, ...]
+    known_errors: bool = False  # a record's residual variance is 1 / its weight, and is not estimated
+    level: str = ""  # the population, where the trait in each is a trait of its own
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
-    def terms(self) -> tuple[str, ...]:
-        """Those that have a variance."""
-        return GENETIC, *(effect.name for effect in self.random), RESIDUAL
+    def name(self) -> str:
+        return response_name(self.trait, self.level)
+
+    def within(self, level: str, animals: Flags) -> "Observations":
+        return replace(self.select(animals[self.animal]), level=level)
+
+    def by_animal(self, factor: Effect) -> bool:
+        """Whether the factor has one level for each animal."""
+        pairs = np.unique(factor.codes * (self.animal.max(initial=0) + 1) + self.animal)
+        return len(factor.levels) == len(pairs) == len(np.unique(self.animal))
 
     def select(self, records: Integers | Flags) -> "Observations":
         return replace(
@@ -65,6 +77,10 @@ class Observations:
             fixed=tuple(effect.select(records) for effect in self.fixed),
             random=tuple(effect.select(records) for effect in self.random),
         )
+
+
+def response_name(trait: str, level: str) -> str:
+    return f"{trait}@{level}" if level else trait
 
 
 def match_records(records: Records, animals: Animals, findings: Findings) -> Integers:
@@ -77,7 +93,7 @@ def match_records(records: Records, animals: Animals, findings: Findings) -> Int
             "--id names the column of IDs."
         )
     unmatched = texts(dict.fromkeys(records.ids[animal < 0]))
-    findings.removed("record", unmatched, "no usable genotype")
+    findings.removed("record", unmatched, "not among the genotyped animals that were kept")
     if close := near_misses(unmatched, np.delete(animals.ids, animal[animal >= 0])):
         pairs = some((f"'{own}' and '{other}'" for own, other in close), 3)
         log.warning("IDs are text, so these in the records and genotypes are different animals: %s.", pairs)
@@ -90,7 +106,8 @@ def observe(
     trait = records.table.spelled(trait)
     _refuse_double_roles(trait, effects)
     y = records.numbers(trait)
-    weights = records.numbers(effects.weights) if effects.weights else np.ones(len(y))
+    weighing = effects.error_variance or effects.weights
+    weights = records.numbers(weighing) if weighing else np.ones(len(y))
     fixed = [
         _effect(term, effects, records) for term in _main_effects_first(effects.fixed + effects.covariates)
     ]
@@ -100,7 +117,7 @@ def observe(
 
     usable = (animal >= 0) & ~np.isnan(y)
     lacking = {effect.name: effect.missing() for effect in fixed + random} | {
-        str(effects.weights): np.isnan(weights)
+        str(weighing): np.isnan(weights)
     }
     for name, missing in lacking.items():
         findings.removed("record", records.ids[usable & missing], f"{trait} without {name}")
@@ -110,14 +127,17 @@ def observe(
         raise InputError(f"No genotyped animal has a complete record of {trait} in {records.table.source}.")
     if (weights[rows] <= 0).any():
         line = records.table.lines[rows[weights[rows] <= 0][0]]
-        raise InputError(
-            f"{records.table.source}, line {line}, column {effects.weights}: a weight must be above 0."
-        )
+        raise InputError(f"{records.table.source}, line {line}, column {weighing}: it must be above 0.")
+    if known := bool(effects.error_variance):
+        weights = 1 / np.where(usable, weights, 1)
     # By ID, so that not even the rounding depends on the order of a file's rows.
     rows = rows[np.lexsort((y[rows], np.unique(records.ids[rows], return_inverse=True)[1]))]
-    every_row = Observations(trait, np.arange(len(y)), animal, y, weights, tuple(fixed), tuple(random))
+    every_row = Observations(trait, np.arange(len(y)), animal, y, weights, tuple(fixed), tuple(random), known)
     observations = every_row.select(rows)
     _refuse_unexplained_repeats(observations, records)
+    if not effects.keep_outliers:
+        _refuse_gross_outliers(observations, records)
+    _flag_lone_levels(observations, records, findings)
     return observations
 
 
@@ -135,6 +155,15 @@ def _effect(term: str, effects: Effects, records: Records) -> Effect:
         return part.casefold() in covariates or (in_covariate and records.is_numeric(part))
 
     numeric = [part for part in parts if is_covariate(part)]
+    doubtful = [part for part in numeric if part.casefold() not in covariates]
+    if doubtful and len(set(numeric)) > 1:
+        raise InputError(
+            f"In the covariate {term}, {doubtful[0]} holds numbers. Put it in --fixed for a slope at each of "
+            "its levels, or put each part in --covariate for their product."
+        )
+    for part in numeric:
+        if not any(map(NUMBER.fullmatch, records.attributes.holding(part)[0].table.text(part))):
+            raise InputError(f"The covariate {part} holds no numbers. A factor belongs in --fixed.")
     labels = [records.labels(part) for part in parts if part not in numeric]
     values = np.prod([records.numbers(part) for part in numeric], axis=0) if numeric else None
     if not labels:
@@ -158,19 +187,14 @@ def _refuse_double_roles(trait: str, effects: Effects) -> None:
                 raise InputError(
                     f"'{term}' is in both {taken[term.casefold()]} and {role}. Give it one role."
                 )
-    for term in {GENETIC, RESIDUAL} & set(effects.random):
+    for term in set(OWN_TERMS) & set(map(str.casefold, effects.random)):
         raise InputError(f"A --random column cannot be named '{term}', as gpkit's own term is. Rename it.")
 
 
 def _refuse_unexplained_repeats(observations: Observations, records: Records) -> None:
     """Repeated records share more than genes, so they need a random factor with a level for each animal."""
     again = np.flatnonzero(repeated(observations.animal.tolist()))
-    animals = len(set(observations.animal.tolist()))
-    for effect in observations.random:
-        pairs = set(zip(effect.codes.tolist(), observations.animal.tolist(), strict=True))
-        if len(effect.levels) == len(pairs) == animals:
-            return
-    if len(again):
+    if len(again) and not any(map(observations.by_animal, observations.random)):
         ids = records.ids[observations.rows[again]]
         lines = sorted(records.table.lines[observations.rows[again]][ids == ids[0]])
         raise InputError(
@@ -178,3 +202,33 @@ def _refuse_unexplained_repeats(observations: Observations, records: Records) ->
             f"{some(dict.fromkeys(ids), 3)} ({ids[0]} is on lines {some(lines)}). Remove the extra rows, "
             f"or give --random {records.id_column} if they are repeated measurements."
         )
+
+
+def _refuse_gross_outliers(observations: Observations, records: Records) -> None:
+    """A lost decimal point or a code such as 9999 would swamp all other records."""
+    y = np.sort(observations.y)
+    if len(y) < 20:
+        return
+    cut = int(np.diff(y).argmax()) + 1
+    few, most = sorted((y[:cut], y[cut:]), key=len)
+    if len(few) <= len(y) / 4 and 0 < OUTLIER_GAP * np.ptp(most) < y[cut] - y[cut - 1]:
+        line = records.table.lines[observations.rows[np.isin(observations.y, few)]].min()
+        raise InputError(
+            f"{records.table.source}, line {line}: {observations.trait} has "
+            f"{some(f'{own:g}' for own in np.unique(few))}, far from its other values of {most[0]:g} to "
+            f"{most[-1]:g}. Correct that, name a code in --missing, or give --keep-outliers if it is data."
+        )
+
+
+def _flag_lone_levels(observations: Observations, records: Records, findings: Findings) -> None:
+    """A record that is alone in a level tells nothing. It is often a typing error, or a covariate."""
+    for effect in observations.fixed:
+        alone = np.bincount(effect.codes)[effect.codes] == 1
+        if effect.values is None and alone.any():
+            levels = effect.levels[effect.codes[alone]]
+            reason = f"{observations.trait} alone in its {effect.name}"
+            findings.flagged("record", records.ids[observations.rows[alone]], reason, levels)
+            log.warning(
+                "%s has %d levels, of which %s with one record of %s each. Such a record has no effect.",
+                effect.name, len(effect.levels), some(levels, 3), observations.trait,
+            )  # fmt: skip

@@ -1,46 +1,15 @@
-"""The result of fitting one trait, in the trait's own units."""
+"""The result of one fit, in the traits' own units."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from gpkit.model.design import Column
 from gpkit.model.observations import Observations
-from gpkit.model.predictor import Predictor
-from gpkit.model.spec import GENETIC
+from gpkit.model.predictor import Predictor, Target
+from gpkit.model.variances import Variances
 from gpkit.numerics.arrays import Floats
-
-
-class Estimate(NamedTuple):
-    value: float
-    se: float = np.nan
-
-
-@dataclass(frozen=True)
-class Variances:
-    """The genetic variance first, then the random factors', and the residual last."""
-
-    terms: tuple[str, ...]
-    estimates: Floats
-    covariance: Floats  # of the estimates; NaN where they were given, and 0 for those at the boundary
-    scales: Floats  # the variance among the records for each unit of the estimate
-
-    def of(self, term: str) -> float:
-        return float(self.estimates[self.terms.index(term)])
-
-    def errors(self) -> Floats:
-        return np.where(self.estimates > 0, np.sqrt(self.covariance.diagonal()), np.nan)
-
-    def share(self, terms: tuple[str, ...] = (GENETIC,), scaled: bool = True) -> Estimate:
-        """These terms' share of the whole, with its standard error by the delta method."""
-        scales = self.scales if scaled else np.ones(len(self.terms))
-        part = scales * np.isin(self.terms, terms)
-        total = scales @ self.estimates
-        value = part @ self.estimates / total
-        slope = (part - value * scales) / total
-        error = np.sqrt(np.abs(slope @ self.covariance @ slope)) if 0 < value < 1 else np.nan
-        return Estimate(float(value), float(error))
 
 
 @dataclass(frozen=True)
@@ -52,27 +21,69 @@ class FixedEffects:
 
 
 @dataclass(frozen=True)
-class Fit:
+class Response:
+    """A trait, or a trait in one population."""
+
     observations: Observations
-    variances: Variances
     fixed: FixedEffects
     random: tuple[Floats, ...]  # the effects of each random factor's levels
-    predictor: Predictor
-    explained: Floats | None  # reliability times K_ii for each record's animal, where that comes cheaply
+
+    @property
+    def name(self) -> str:
+        return self.observations.name
+
+
+@dataclass(frozen=True)
+class Theta:
+    value: float
+    estimated: bool = False
+    limit: str = ""  # where its search ended at one
+
+
+@dataclass(frozen=True)
+class Fit:
+    responses: tuple[Response, ...]  # those with records
+    variances: Variances
+    predictors: Mapping[Target, Predictor]
     minus2logl: float
-    effective_parameters: float  # the trace of the smoother matrix
+    effective_parameters: float  # the trace of the smoother matrix; NaN where it was not worth its cost
     residual_squares: float  # weighted
     solver: str
     iterations: int | None  # None at given variances
+    theta: Theta | None = None
+    explained: Floats | None = None  # reliability times K_ii for each record's animal, where that is cheap
 
     @property
-    def trait(self) -> str:
-        return self.observations.trait
+    def records(self) -> int:
+        return sum(len(response.observations) for response in self.responses)
+
+    @property
+    def traits(self) -> list[str]:
+        return list(dict.fromkeys(response.observations.trait for response in self.responses))
 
     @property
     def status(self) -> str:
-        return "converged" if (self.variances.estimates > 0).all() else "boundary"
+        return (
+            "boundary" if self.variances.boundary.any() or (self.theta and self.theta.limit) else "converged"
+        )
 
     @property
     def aic(self) -> float:
-        return self.minus2logl + 2 * int((self.variances.estimates > 0).sum())
+        thetas = bool(self.theta and self.theta.estimated)
+        return self.minus2logl + 2 * (int(np.count_nonzero(self.variances.estimates)) + thetas)
+
+    @property
+    def gcv(self) -> float:
+        return (
+            self.records * self.residual_squares / max(self.records - self.effective_parameters, 1e-300) ** 2
+        )
+
+    @property
+    def aicc(self) -> float:
+        """Of Hurvich, Simonoff and Tsai 1998. It does not exist for a fit that nearly interpolates."""
+        left = self.records - self.effective_parameters - 2
+        if not (left > 0 and self.residual_squares > 0):
+            return np.nan
+        return float(
+            np.log(self.residual_squares / self.records) + 1 + 2 * (self.effective_parameters + 1) / left
+        )

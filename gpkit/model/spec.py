@@ -3,19 +3,64 @@
 from dataclasses import dataclass
 
 GENETIC = "genetic"
+POLYGENIC = "polygenic"
+MATERNAL = "maternal"
 RESIDUAL = "residual"
+FAMILY_TERMS = ("family_sire", "family_dam", "family_cross")
+OWN_TERMS = (GENETIC, POLYGENIC, MATERNAL, RESIDUAL, *FAMILY_TERMS)
+LARGEST_DEGREE = 20
 KINDS = ("vanraden", "standardized", "dominance")  # of genomic relationship
 
 
 @dataclass(frozen=True)
 class NamedModel:
+    relationship: str | None = "genomic"  # or kernel, pedigree, single-step
+    form: str | None = None  # of a kernel, among relationships.forms.FORMS
+    on_components: bool = False
+    additive: bool = True  # offspring inherit all of its value
+    joint: bool = False
     reports_penalty: bool = False  # the marker variance, and the ridge penalty that it implies
+
+
+def _kernel(form: str, on_components: bool = False, additive: bool = False) -> NamedModel:
+    return NamedModel("kernel", form, on_components, additive)
 
 
 MODELS = {
     "gblup": NamedModel(),
     "ridge": NamedModel(reports_penalty=True),
+    "rrpca": _kernel("linear", on_components=True, additive=True),
+    "mtgblup": NamedModel(joint=True),
+    "rbf": _kernel("gaussian"),
+    "rbf-pca": _kernel("gaussian", on_components=True),
+    "poly": _kernel("poly"),
+    "poly-pca": _kernel("poly", on_components=True),
+    "laplacian": _kernel("laplacian"),
+    "spatial-linear": _kernel("spatial-linear"),
+    "quadratic": _kernel("quadratic", additive=True),
+    "power": _kernel("power"),
+    "exponential": _kernel("exponential"),
+    "gaussian": _kernel("gaussian"),
+    "spherical": _kernel("spherical"),
+    "independent": NamedModel(None),
 }
+KERNELS = tuple(name for name, model in MODELS.items() if model.form)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A named model with the user's settings."""
+
+    label: str
+    named: NamedModel
+    joint: bool = False
+    by_population: bool = False
+    polygenic: str | None = None
+    maternal: bool = False
+    theta: float | None = None
+    degree: int = 2
+    coef0: float = 1.0
+    pca: float = 0.97
 
 
 @dataclass(frozen=True)
@@ -26,4 +71,6 @@ class Effects:
     covariates: tuple[str, ...] = ()
     random: tuple[str, ...] = ()
     weights: str | None = None
+    error_variance: str | None = None
     population: str | None = None
+    keep_outliers: bool = False

@@ -68,6 +68,36 @@ def gram(matrix: Floats) -> Floats:
     return out
 
 
+def lower_gram(factor: Floats) -> Floats:
+    """Overwrite a lower triangular L by the lower triangle of L' L."""
+    if len(factor) > LARGEST_CALL:
+        for rows in spans(len(factor), TILE):
+            band = factor[rows.start :, rows].T @ factor[rows.start :, : rows.stop]
+            band[:, rows] = np.tril(band[:, rows])
+            factor[rows, : rows.stop] = band
+        return factor
+    (lauum,) = lapack.get_lapack_funcs(("lauum",), dtype=factor.dtype)
+    return lauum(factor.T, lower=0, overwrite_c=1)[0].T
+
+
+def lower_downdate(lower: Floats, columns: Floats) -> Floats:
+    """Subtract the lower triangle of columns @ columns', in place."""
+    columns = columns.astype(lower.dtype)
+    for rows in spans(len(lower), 256):
+        band = columns[rows] @ columns[: rows.stop].T
+        band[:, rows] = np.tril(band[:, rows])
+        lower[rows, : rows.stop] -= band
+    return lower
+
+
+def mirrored(lower: Floats) -> Floats:
+    """Fill the upper triangle, which is zero, from the lower."""
+    for rows in spans(len(lower), 256):
+        lower[: rows.start, rows] = lower[rows, : rows.start].T
+        lower[rows, rows] += np.tril(lower[rows, rows], -1).T
+    return lower
+
+
 def submatrix(matrix: Floats, rows: Integers, columns: Integers) -> Floats:
     """matrix[rows][:, columns] in float64, with no larger temporary."""
     out = np.empty((len(rows), len(columns)))

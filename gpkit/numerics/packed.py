@@ -142,6 +142,11 @@ class Calls:
         """Calls of 1 where these are missing, and 0 elsewhere."""
         return Calls(~self._missing_bits(), self.animals, complete=True)
 
+    def heterozygous(self) -> "Calls":
+        """Calls of 1 where these are heterozygous, 0 where they are homozygous, and the same missing ones."""
+        homozygous = ~(self.packed ^ self.packed >> 1) & LOW_BITS
+        return Calls(np.bitwise_or(self.packed, homozygous * 3), self.animals, self.complete)
+
     def _missing_bits(self) -> Bytes:
         return np.bitwise_and(self.packed & ~(self.packed >> 1), LOW_BITS)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpkit.data.genotypes import Genotypes, Markers
 from gpkit.data.labels import texts
-from gpkit.data.populations import Membership, Profiles
+from gpkit.data.populations import FEWEST_MEMBERS, Membership, Profiles
 from gpkit.numerics.arrays import Floats, Integers, Texts
 from gpkit.numerics.coded import Coded
 from gpkit.numerics.packed import MISSING, Calls
@@ -72,11 +72,9 @@ def build_base(
 
 
 def extended(earlier: Base, calls: Calls, membership: Membership | None) -> Base:
-    """An earlier base for a new run: with the means of its new populations, or with none if it has none."""
+    """An earlier base for a new run, with the means of its new populations."""
     if not membership:
-        return replace(
-            earlier, populations=texts([]), fill=earlier.fill[-1:], centre=earlier.centre[-1:], profiles=None
-        )
+        return earlier
     known, count = len(earlier.populations), len(membership.populations)
     if known == count:
         return earlier
@@ -85,11 +83,21 @@ def extended(earlier: Base, calls: Calls, membership: Membership | None) -> Base
     means = means_of(tallies, COUNTS if values is None else values)
     means = np.where(tallies[-1, :, :MISSING].any(axis=1), means[:-1], earlier.fill[-1])
     fill, centre = (np.insert(own, known, means, axis=0) for own in (earlier.fill, earlier.centre))
-    return replace(earlier, populations=membership.populations, fill=fill, centre=centre, profiles=None)
+    profiles = profiles_of(calls, membership.group, count, earlier.profiles)
+    return replace(earlier, populations=membership.populations, fill=fill, centre=centre, profiles=profiles)
 
 
-def profiles_of(calls: Calls, group: Integers, count: int) -> Profiles:
-    return Profiles.of(calls, group, means_of(population_tallies(calls, group, count), COUNTS))
+def profiles_of(calls: Calls, group: Integers, count: int, earlier: Profiles | None = None) -> Profiles:
+    """Of the earlier populations, which come first, those with few members now keep their profile."""
+    means = means_of(population_tallies(calls, group, count), COUNTS)
+    if not earlier:
+        return Profiles.of(calls, group, means)
+    known = len(earlier.radius)
+    few = np.flatnonzero(np.bincount(group[group >= 0], minlength=count)[:known] < FEWEST_MEMBERS)
+    means[few] = earlier.means[few]
+    profiles = Profiles.of(calls, group, means)
+    profiles.reach[few, :known], profiles.radius[few] = earlier.reach[few], earlier.radius[few]
+    return profiles
 
 
 def population_tallies(calls: Calls, group: Integers, count: int) -> Integers:

@@ -5,23 +5,27 @@ from typing import Any, Protocol, Self, runtime_checkable
 from gpkit.numerics.arrays import Floats, Integers
 
 
-class Relationship(Protocol):
-    """Dense blocks and the diagonal, which every relationship has."""
-
-    @property
-    def name(self) -> str: ...
+class Blocks(Protocol):
+    """Enough to predict."""
 
     def __len__(self) -> int: ...
 
     def select(self, animals: Integers) -> Self:
         """The relationship among some of the animals."""
 
-    def matrix(self) -> Floats: ...
-
     def cross(self, other: Self) -> Floats:
         """The block between these animals and another selection on the same base."""
 
     def diagonal(self) -> Floats: ...
+
+
+class Relationship(Blocks, Protocol):
+    """Enough to fit."""
+
+    @property
+    def name(self) -> str: ...
+
+    def matrix(self) -> Floats: ...
 
     def scale(self) -> float:
         """mean(diag K) - mean(K) within populations: the variance among these animals for each unit."""
@@ -41,7 +45,9 @@ class HasFeatures(Protocol):
 @runtime_checkable
 class HasProduct(Protocol):
     def times(self, vectors: Floats) -> Floats:
-        """K @ vectors, without forming K."""
+        """K @ vectors"""
+
+    def diagonal(self) -> Floats: ...
 
 
 @runtime_checkable

@@ -7,7 +7,6 @@ from numpy.linalg import LinAlgError
 
 from gpkit.numerics import dense
 from gpkit.numerics.arrays import Floats, Integers
-from gpkit.runtime.budget import spans
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log
 
@@ -28,7 +27,15 @@ class Stored:
         return replace(self, animals=self.animals[animals])
 
     def matrix(self) -> Floats:
-        return self.cross(self)
+        """It must not be changed, since it may be the whole."""
+        return self.whole if self._is_whole and self.whole.dtype == float else self.cross(self)
+
+    def times(self, vectors: Floats) -> Floats:
+        return self.matrix() @ vectors
+
+    @property
+    def _is_whole(self) -> bool:
+        return np.array_equal(self.animals, np.arange(len(self.whole)))
 
     def cross(self, other: "Stored") -> Floats:
         return dense.submatrix(self.whole, self.animals, other.animals)
@@ -43,15 +50,6 @@ class Stored:
         return float(self.diagonal().mean() - (sums / np.maximum(members.sum(axis=0), 1)).sum() / len(self))
 
 
-def centre_within(matrix: Floats, group: Integers) -> None:
-    """Subtract each population's mean from the rows and from the columns."""
-    averaging = np.eye(group.max() + 1)[group] / np.maximum(np.bincount(group), 1)
-    means = np.concatenate([matrix[rows] @ averaging for rows in spans(len(matrix), 512)])
-    half = means - (averaging.T @ means)[group] / 2
-    for rows in spans(len(matrix), 512):
-        matrix[rows] -= half[rows][:, group] + half[:, group[rows]].T
-
-
 def check_stored(matrix: Floats, source: str) -> None:
     typical = float(matrix.diagonal().mean(dtype=float))
     if not 0.1 < typical < 10:
@@ -60,12 +58,19 @@ def check_stored(matrix: Floats, source: str) -> None:
             source,
             typical,
         )
-    shifted = matrix.astype(float if len(matrix) < 2000 else np.float32)
-    shifted[np.diag_indices(len(matrix))] += ROUNDING * typical
-    try:
-        dense.cholesky(shifted)
-    except LinAlgError:
+    if not is_covariance(matrix, ROUNDING):
         raise InputError(
             f"{source} has negative eigenvalues, so it is not a covariance matrix. Counting markers pair by "
             "pair with many missing calls does this. Build it with gpkit build-grm, or give --geno."
-        ) from None
+        )
+
+
+def is_covariance(matrix: Floats, rounding: float) -> bool:
+    """Whether no eigenvalue is below -rounding times the mean diagonal."""
+    shifted = matrix.astype(float if len(matrix) < 2000 else np.float32)
+    shifted[np.diag_indices(len(matrix))] += rounding * matrix.diagonal().mean(dtype=float)
+    try:
+        dense.cholesky(shifted)
+    except LinAlgError:
+        return False
+    return True

@@ -1,105 +1,159 @@
 """The tables and summary entries that describe fits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gpkit.analysis.evaluation import correlation_within
 from gpkit.model.design import REFERENCE, aliased_names
+from gpkit.model.predictor import Target
 from gpkit.model.result import Fit
-from gpkit.model.spec import GENETIC, RESIDUAL
+from gpkit.model.spec import GENETIC, MATERNAL, RESIDUAL
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.relationships.base import Base
-from gpkit.reports.tables import by_column
 
-Table = dict[str, list[Any]]
+Row = tuple[Any, ...]
+VARIANCE_COLUMNS = (
+    *("term", "trait1", "trait2", "estimate", "se", "boundary"),
+    *("relationship", "scale", "theta", "scale_genotyped"),
+)
+PARAMETER_COLUMNS = ("parameter", "trait1", "trait2", "estimate", "se")
+FIXED_COLUMNS = ("trait", "term", "level", "estimate", "se", "note")
+RANDOM_COLUMNS = ("trait", "term", "level", "estimate", "records")
 
 
-def variance_table(fits: list[Fit], relationship: str, scale_genotyped: float) -> Table:
+def variance_rows(
+    fit: Fit, relationships: dict[str, str], scale_genotyped: Callable[[str], float]
+) -> list[Row]:
+    """`relationships` names that of each genetic term."""
+    own, rows = fit.variances, []
+    columns = (own.components, own.estimates, own.errors(), own.boundary, own.scales)
+    for component, estimate, error, boundary, scale in zip(*columns, strict=True):
+        main = component.first.term in (GENETIC, MATERNAL)
+        relationship = relationships.get(GENETIC if main else component.term, "identity")
+        theta = f"{fit.theta.value:.12g}" if fit.theta and main else None
+        genotyped = scale_genotyped(component.first.response) if main and component.is_variance else None
+        rows.append((*component.names, estimate, error, boundary, relationship, scale, theta, genotyped))
+    return rows
+
+
+def parameter_rows(fit: Fit) -> list[Row]:
+    own, rows = fit.variances, list[Row]()
+    for name in (response.name for response in fit.responses):
+        shares = {"h2": own.share(name), "h2_base": own.share(name, scaled=False)}
+        terms = [c.term for c in own.components if c.is_variance and c.first.response == name]
+        others = [term for term in terms if term != RESIDUAL and {term} != own.inherited]
+        shares |= {f"share_{term}": own.share(name, (term,)) for term in others}
+        rows += [(parameter, name, name, *share) for parameter, share in shares.items()]
+    for component in own.components:
+        if not component.is_variance:
+            rows.append((f"{component.term}_correlation", *component.names[1:], *own.correlation(component)))
+    return rows
+
+
+def fixed_rows(fit: Fit) -> list[Row]:
     rows = []
-    for fit in fits:
-        own = fit.variances
-        for term, estimate, error, scale in zip(
-            own.terms, own.estimates, own.errors(), own.scales, strict=True
-        ):
-            genetic = term == GENETIC
-            about = (
-                (relationship, scale, None, scale_genotyped) if genetic else ("identity", scale, None, None)
-            )
-            rows.append((term, fit.trait, fit.trait, estimate, error, estimate == 0, *about))
-    names = ("term", "trait1", "trait2", "estimate", "se", "boundary", "relationship", "scale", "theta")
-    return by_column(rows, (*names, "scale_genotyped"))
-
-
-def parameter_table(fits: list[Fit]) -> Table:
-    rows = []
-    for fit in fits:
-        own = fit.variances
-        shares = {"h2": own.share(), "h2_base": own.share(scaled=False)}
-        shares |= {f"share_{term}": own.share((term,)) for term in own.terms[1:-1]}
-        rows += [(name, fit.trait, fit.trait, *share) for name, share in shares.items()]
-    return by_column(rows, ("parameter", "trait1", "trait2", "estimate", "se"))
-
-
-def fixed_table(fits: list[Fit]) -> Table:
-    rows = []
-    for fit in fits:
-        for term, level, place, note in fit.fixed.columns:
+    for response in fit.responses:
+        fixed = response.fixed
+        for term, level, place, note in fixed.columns:
             unestimated = (0.0 if note == REFERENCE else np.nan, np.nan)
-            estimate = (fit.fixed.estimates[place], fit.fixed.errors[place]) if place >= 0 else unestimated
-            rows.append((fit.trait, term, level, *estimate, note))
-    return by_column(rows, ("trait", "term", "level", "estimate", "se", "note"))
+            estimate = (fixed.estimates[place], fixed.errors[place]) if place >= 0 else unestimated
+            rows.append((response.name, term, level, *estimate, note))
+    return rows
 
 
-def random_table(fits: list[Fit]) -> Table:
-    rows = [
-        (fit.trait, factor.name, *row)
-        for fit in fits
-        for factor, effects in zip(fit.observations.random, fit.random, strict=True)
+def random_rows(fit: Fit) -> list[Row]:
+    return [
+        (response.name, factor.name, *row)
+        for response in fit.responses
+        for factor, effects in zip(response.observations.random, response.random, strict=True)
         for row in zip(factor.levels, effects, np.bincount(factor.codes), strict=True)
     ]
-    return by_column(rows, ("trait", "term", "level", "estimate", "records"))
 
 
-def fit_summary(fit: Fit, label: str, gebv: Floats, group: Integers, truth: Floats | None) -> dict[str, Any]:
-    """`gebv`, `group` and `truth` cover all animals. Correlations are within populations."""
-    animal, h2 = fit.observations.animal, fit.variances.share()
-    corrected = fit.observations.y - fit.fixed.fitted
-    entry = {
+def fit_summary(
+    fit: Fit, label: str, gebv: dict[str, Floats], group: Integers, truths: dict[str, Floats]
+) -> dict[str, Any]:
+    """`gebv` and `truths` are by trait, and cover all animals. Correlations are within populations."""
+    own, responses = fit.variances, {}
+    for response in fit.responses:
+        name, observations = response.name, response.observations
+        animal, values, h2 = observations.animal, gebv[observations.trait], own.share(name)
+        pairs = zip(own.components, own.estimates, strict=True)
+        variances = {c.term: estimate for c, estimate in pairs if c.names[1:] == (name, name)}
+        responses[name] = {
+            "records": len(animal),
+            "h2": h2.value,
+            "h2_se": h2.se,
+            "h2_base": own.share(name, scaled=False).value,
+            "fitted_correlation": correlation_within(
+                values[animal], observations.y - response.fixed.fitted, group[animal]
+            ),
+            "variances": variances | ({RESIDUAL: own.known[name]} if own.known else {}),
+            "aliased": aliased_names(response.fixed.columns),
+        }
+        if (truth := truths.get(observations.trait)) is not None:
+            recorded = np.isin(np.arange(len(values)), animal)
+            others = ~recorded & (np.isin(group, group[animal]) if observations.level else True)
+            responses[name]["truth_correlation"] = {
+                kind: correlation_within(values[chosen], truth[chosen], group[chosen])
+                for kind, chosen in (("with_records", recorded), ("without_records", others))
+            }
+    first = next(iter(responses.values()))
+    by_response = {key: {name: entry[key] for name, entry in responses.items()} for key in first}
+    return {
         "model": label,
-        "traits": [fit.trait],
+        "traits": fit.traits,
         "status": fit.status,
-        "records": len(animal),
+        **(first if len(responses) == 1 else by_response),
+        "responses": {name: entry["records"] for name, entry in responses.items()},
+        "records": fit.records,
         "minus2logl": fit.minus2logl,
         "aic": fit.aic,
-        "h2": h2.value,
-        "h2_se": h2.se,
-        "h2_base": fit.variances.share(scaled=False).value,
-        "theta": None,
-        "fitted_correlation": correlation_within(gebv[animal], corrected, group[animal]),
-        "variances": dict(zip(fit.variances.terms, fit.variances.estimates, strict=True)),
-        "aliased": aliased_names(fit.fixed.columns),
+        "theta": fit.theta and fit.theta.value,
+        "boundaries": boundaries(fit),
         "solver": fit.solver,
         "reml": fit.iterations is not None,
         "iterations": fit.iterations,
     }
-    if truth is not None:
-        recorded = np.isin(np.arange(len(gebv)), animal)
-        entry["truth_correlation"] = {
-            name: correlation_within(gebv[own], truth[own], group[own])
-            for name, own in (("with_records", recorded), ("without_records", ~recorded))
-        }
-    return entry
 
 
-def marker_summary(fit: Fit, base: Base, constants: Floats, with_penalty: bool) -> dict[str, Any]:
+def boundaries(fit: Fit) -> list[str]:
+    """Each in a sentence."""
+    own = fit.variances
+    rows = list(zip(own.components, own.estimates, own.boundary, strict=True))
+    notes = [
+        f"The {component} is 0." for component, estimate, _ in rows if component.is_variance and not estimate
+    ]
+    singular: dict[str, dict[str, None]] = {}
+    for component, estimate, boundary in rows:
+        if boundary and estimate:
+            singular.setdefault(component.term, {}).update(dict.fromkeys(component.names[1:]))
+    notes += [
+        f"The {term} covariance matrix of {', '.join(names)} is singular: one follows from the others."
+        for term, names in singular.items()
+    ]
+    if fit.theta and fit.theta.limit:
+        notes.append(
+            f"Theta of {', '.join(fit.traits)} is at its limit, where the kernel is {fit.theta.limit}."
+        )
+    return notes
+
+
+def marker_summary(
+    fit: Fit, base: Base, constants: dict[Target, Floats], with_penalty: bool
+) -> dict[str, Any]:
     """`constants` turn PLINK's sums of scores into breeding values, in each population."""
-    by_population = dict(zip(base.populations, constants, strict=False))
-    entry: dict[str, Any] = {"score_constant": by_population or constants[-1]}
-    if with_penalty:
-        variance = fit.variances.of(GENETIC) / base.divisor
-        entry |= {
-            "marker_variance": variance,
-            "penalty": fit.variances.of(RESIDUAL) / variance if variance else None,
-        }
+    own = {
+        target.response: dict(zip(base.populations, values, strict=False)) or values[-1]
+        for target, values in constants.items()
+        if target in fit.predictors
+    }
+    entry: dict[str, Any] = {"score_constant": next(iter(own.values())) if len(own) == 1 else own}
+    if with_penalty and len(own) == 1:
+        name = fit.responses[0].name
+        variance = fit.variances.of(GENETIC, name) / base.divisor
+        residual = fit.variances.known.get(name) or fit.variances.of(RESIDUAL, name)
+        entry |= {"marker_variance": variance, "penalty": residual / variance if variance else None}
     return entry

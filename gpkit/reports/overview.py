@@ -37,27 +37,36 @@ def shown(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int | np.integer) else printable(str(value))
 
 
+def by_response(entry: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """A figure of a fit's summary, for each of its responses."""
+    names = list(entry["responses"])
+    return {names[0]: entry.get(key)} if len(names) == 1 else entry.get(key) or dict.fromkeys(names)
+
+
 def fit_overview(entries: list[dict[str, Any]]) -> Overview:
-    columns: dict[str, list[Any]] = {"trait": [", ".join(entry["traits"]) for entry in entries]}
-    columns |= {name: [entry[name] for entry in entries] for name in ("model", "records", "h2", "h2_se")}
-    columns |= {term: [entry["variances"][term] for entry in entries] for term in entries[0]["variances"]}
-    columns["status"] = [entry["status"] if entry["reml"] else "given" for entry in entries]
-    notes = []
-    for trait, entry in zip(columns["trait"], entries, strict=True):
-        notes += [
-            f"{trait}: the {term} variance is 0." for term, own in entry["variances"].items() if not own
-        ]
-        if truth := entry.get("truth_correlation"):
-            recorded, others = map(shown, truth.values())
-            notes.append(
-                f"{trait}: correlation with the true values {recorded} with records, {others} without."
+    rows, notes = [], []
+    for entry in entries:
+        notes += entry["boundaries"]
+        for name, records in entry["responses"].items():
+            h2, error, variances, truth = (
+                by_response(entry, key)[name] for key in ("h2", "h2_se", "variances", "truth_correlation")
             )
-    return Overview("Variances", columns, printable("\n".join(notes)))
+            row = {"trait": name, "records": records, "h2": h2, "h2_se": error, **variances}
+            row |= {"theta": entry["theta"]} if entry["theta"] else {}
+            rows.append(row | {"status": entry["status"] if entry["reml"] else "given"})
+            if truth:
+                recorded, others = map(shown, truth.values())
+                notes.append(
+                    f"{name}: correlation with the true values {recorded} with records, {others} without."
+                )
+    names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "status")
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    return Overview(f"Variances of {shown(entries[0]['model'])}", columns, printable("\n".join(notes)))
 
 
-def best_animals(gebv: Mapping[str, Array]) -> Overview:
+def best_animals(gebv: Mapping[str, Array], caveat: str = "") -> Overview:
     """For the first trait, in each population."""
-    rows = np.flatnonzero((gebv["trait"] == gebv["trait"][0]) & ~np.isnan(gebv["gebv"]))
+    rows = np.flatnonzero((gebv["trait"] == gebv["trait"][0]) & (np.abs(gebv["gebv"]) > 0))
     rows = rows[np.argsort(-gebv["gebv"][rows], kind="stable")]
     note = ""
     if "population" in gebv and len(rows):
@@ -68,5 +77,5 @@ def best_animals(gebv: Mapping[str, Array]) -> Overview:
             "Values are deviations from each animal's own population. They do not compare across populations."
         )
     names = [name for name in ("id", "population", "gebv", "reliability", "records") if name in gebv]
-    columns = {name: gebv[name][rows[: 4 * BEST_ROWS if note else BEST_ROWS]] for name in names}
-    return Overview(f"Highest values of {shown(gebv['trait'][0])}", columns, note)
+    columns = {name: gebv[name][rows[: 2 * BEST_ROWS if note else BEST_ROWS]] for name in names}
+    return Overview(f"Highest values of {shown(gebv['trait'][0])}", columns, f"{note}\n{caveat}".strip())

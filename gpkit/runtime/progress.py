@@ -20,6 +20,20 @@ def hidden(title: str, total: int | None) -> AbstractContextManager[Advance]:
 display: ContextVar[Display] = ContextVar("display", default=hidden)
 
 
+_muted: ContextVar[bool] = ContextVar("muted", default=False)
+log.addFilter(lambda record: record.levelno >= logging.WARNING or not _muted.get())
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For a step that is repeated many times, of which only the warnings are worth reading."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
 def line_of(record: logging.LogRecord) -> str:
     return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 

@@ -8,18 +8,38 @@ With Q an orthonormal basis of A X,
     information[k, l] = y' P V_k P V_l P y        (the average information, for -2 log L)
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from scipy import sparse
 
-from gpkit.model.design import Matrix
-from gpkit.model.predictor import Basis
+from gpkit.model.design import Matrix, as_dense
 from gpkit.numerics import dense
-from gpkit.numerics.arrays import Floats, Integers
-from gpkit.solvers.problem import Problem
+from gpkit.numerics.arrays import Floats
+from gpkit.runtime.budget import in_parallel, spans
 from gpkit.solvers.reml import Point
+
+BAND_ENTRIES = 2**17
+FEW_COLUMNS = 64  # for more, a sparse matrix is multiplied as such
+
+
+class Equations(Protocol):
+    """y = X b + noise, whose covariance V is linear in the variances."""
+
+    @property
+    def y(self) -> Floats: ...
+
+    @property
+    def fixed(self) -> Matrix: ...
+
+    @property
+    def degrees_of_freedom(self) -> int: ...
+
+    def components_times(self, vectors: Floats) -> list[Floats]:
+        """V_k @ vectors, for each variance."""
 
 
 class Whitening(Protocol):
@@ -31,18 +51,48 @@ class Whitening(Protocol):
 
     def transposed_times(self, matrix: Floats) -> Floats: ...
 
-    def sum_of_squares(self) -> float:
-        """tr(V^-1)"""
+    def traces(self, fixed_part: Callable[[], Floats]) -> Floats:
+        """tr(P V_k), for each variance."""
 
-    def basis(self, columns: Integers | None) -> tuple[Basis, Floats]:
-        """A basis and a scale for each of its rows, with scale * (basis @ k) = A cov(y, u) / v[0]."""
+
+class Triangular:
+    """A = L^-1 for V = L L'. The inverse costs as much as L, and is formed only when it is asked for."""
+
+    def __init__(self, lower: Floats) -> None:
+        """`lower` is the lower triangle of V, and is overwritten."""
+        self._factor: Floats | None = dense.cholesky(lower, triangular=True)
+        self.log_determinant = 2 * float(np.log(self._factor.diagonal(), dtype=float).sum())
+
+    @cached_property
+    def matrix(self) -> Floats:
+        factor, self._factor = self._factor, None
+        assert factor is not None
+        return dense.invert_lower(factor)
+
+    def times(self, matrix: Matrix, transposed: bool = False) -> Floats:
+        if self._factor is not None:
+            right = as_dense(matrix).astype(self._factor.dtype)
+            return dense.solve_lower(self._factor, right, transposed).astype(float)
+        if not sparse.issparse(matrix) or matrix.shape[1] <= FEW_COLUMNS:
+            return dense.lower_times(self.matrix, as_dense(matrix), transposed)
+        return np.concatenate(
+            in_parallel(lambda rows: self.matrix[rows] @ matrix, bands_of(len(self.matrix)))
+        )
+
+    def transposed_times(self, matrix: Floats) -> Floats:
+        return self.times(matrix, transposed=True)
+
+
+def bands_of(size: int) -> list[slice]:
+    """Rows of a square matrix, as many at a time as stay in the cache."""
+    return spans(size, max(BAND_ENTRIES // size, 16))
 
 
 @dataclass(frozen=True)
 class Factored:
-    """One trait's problem at some variances."""
+    """A problem at some variances."""
 
-    problem: Problem
+    problem: Equations
     variances: Floats
     whitening: Whitening
 
@@ -79,8 +129,7 @@ class Factored:
     @property
     def log_determinants(self) -> float:
         """log|V| + log|X' V^-1 X|"""
-        of_v = self.whitening.log_determinant + self.problem.spare * np.log(self.variances[-1])
-        return float(of_v + 2 * np.log(self._fixed_space[1].diagonal()).sum())
+        return float(self.whitening.log_determinant + 2 * np.log(self._fixed_space[1].diagonal()).sum())
 
     @property
     def minus2logl(self) -> float:
@@ -90,22 +139,14 @@ class Factored:
 
     @cached_property
     def traces(self) -> Floats:
-        """tr(P V_k). The genetic one follows from tr(P V) = df, which saves forming P."""
-        others = [
-            np.square(self.whitening.times(z)).sum() - np.square(z.T @ self.fixed_part).sum()
-            for z in self.problem.factors
-        ]
-        residual = self.whitening.sum_of_squares() - np.square(self.fixed_part).sum()
-        others.append(residual + self.problem.spare / self.variances[-1])
-        return np.array(
-            [(self.problem.degrees_of_freedom - self.variances[1:] @ others) / self.variances[0], *others]
-        )
+        return self.whitening.traces(lambda: self.fixed_part)
 
     @cached_property
     def point(self) -> Point:
+        traces = self.traces  # first, since products are faster once A is formed
         working = np.hstack(self.problem.components_times(self.projected_y))
         whitened = self.whitened_residuals(working)
-        gradient = self.traces - self.projected_y[:, 0] @ working
+        gradient = traces - self.projected_y[:, 0] @ working
         return Point(self.variances, self.minus2logl, gradient, whitened.T @ whitened)
 
     def fixed_effects(self) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""The REML optimiser: Newton steps on the average information, within bounds."""
+"""The REML optimiser: Newton steps on the average information, within the cone of covariance matrices."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,14 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gpkit.numerics.arrays import Flags, Floats
+from gpkit.numerics.arrays import Floats
 from gpkit.runtime.errors import ConvergenceError
 from gpkit.runtime.progress import log
+from gpkit.solvers.cone import Cone, inverse
 
-# Variances are near 1 here. One that ends at its floor is reported as 0.
-FLOOR = 1e-8
-RESIDUAL_FLOOR = 1e-6
-LARGEST_RESIDUAL_FALL = 20  # in one step: near 0 the likelihood of a singular G is far from quadratic
 HALVINGS = 30
 
 
@@ -27,7 +24,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Search:
-    floors: Floats
+    cone: Cone
     tolerance: float  # the largest step, in standard errors, that counts as none
     noise: float = 1e-8  # the rounding in -2 log L
     iterations: int = 200
@@ -36,31 +33,24 @@ class Search:
 @dataclass(frozen=True)
 class Optimum:
     point: Point
-    free: Flags  # not at the floor
     iterations: int
 
-    def covariance(self) -> Floats:
-        """Of the estimates: twice the inverse information, and 0 for those at the boundary."""
-        covariance, free = np.zeros_like(self.point.information), np.ix_(self.free, self.free)
-        covariance[free] = 2 * _inverse(self.point.information[free])
-        return covariance
-
-
-def floors_for(count: int) -> Floats:
-    return np.array([FLOOR] * (count - 1) + [RESIDUAL_FLOOR])
+    def covariance(self, cone: Cone) -> Floats:
+        """Of the estimates: twice the inverse information, along the boundary where they lie on it."""
+        free = cone.tangents(self.point.variances)
+        return 2 * free @ inverse(free.T @ self.point.information @ free) @ free.T
 
 
 def minimise(evaluate: Callable[[Floats], Point], start: Floats, search: Search) -> Optimum:
     """`evaluate` raises LinAlgError where V is not positive definite."""
-    point, before = evaluate(np.maximum(start, search.floors)), None
+    cone = search.cone
+    point, before = evaluate(cone.raised(start)), None
     for iteration in range(1, search.iterations + 1):
-        log.debug("REML %d: -2 log L %.6f at %s", iteration, point.minus2logl, point.variances)
-        lowest = search.floors.copy()
-        lowest[-1] = max(lowest[-1], point.variances[-1] / LARGEST_RESIDUAL_FALL)
-        step = _bounded_step(point, _curvature(point, before), lowest)
-        lands = ((point.variances + step <= search.floors * 1.001) & (step < -search.floors)).any()
+        log.debug("REML %d: -2 log L %.6f", iteration, point.minus2logl)
+        step = cone.step(point.variances, point.gradient, _curvature(point, before))
+        lands = cone.edges(point.variances + step) > cone.edges(point.variances)
         if -point.gradient @ step < 2 * search.tolerance**2 and not lands:
-            return Optimum(point, point.variances > search.floors * 2, iteration)
+            return Optimum(point, iteration)
         point, before = _descend(evaluate, point, step, search), point
     raise ConvergenceError(f"REML did not converge in {search.iterations} iterations")
 
@@ -84,41 +74,13 @@ def _curvature(point: Point, before: Point | None) -> Floats:
     return information - np.outer(expected, expected) / length + np.outer(change, change) / (moved @ change)
 
 
-def _bounded_step(point: Point, curvature: Floats, lowest: Floats) -> Floats:
-    """The minimum of the quadratic model above the lowest values, by the active-set method."""
-    room = np.minimum(lowest - point.variances, 0)
-    step, held = np.zeros(len(room)), np.zeros(len(room), bool)
-    for _ in range(4 * len(room)):
-        move = np.zeros(len(room))
-        move[~held] = -_inverse(curvature[np.ix_(~held, ~held)]) @ (point.gradient + curvature @ step)[~held]
-        blocked = np.flatnonzero(step + move < room)
-        if len(blocked):
-            shares = (room - step)[blocked] / move[blocked]
-            held[blocked[shares.argmin()]] = True
-            step = np.where(held, room, np.maximum(step + shares.min() * move, room))
-            continue
-        step += move
-        pull = np.where(held, point.gradient + curvature @ step, 0)
-        if pull.min() >= 0:
-            break
-        held[pull.argmin()] = False
-    return step
-
-
 def _descend(evaluate: Callable[[Floats], Point], point: Point, step: Floats, search: Search) -> Point:
     for _ in range(HALVINGS):
         try:
-            trial = evaluate(np.maximum(point.variances + step, search.floors))
+            trial = evaluate(search.cone.raised(point.variances + step))
             if trial.minus2logl <= point.minus2logl + search.noise:
                 return trial
         except LinAlgError:
             pass
         step = step / 2
     raise ConvergenceError("REML found no step that raises the likelihood")
-
-
-def _inverse(information: Floats) -> Floats:
-    """Scaled to a unit diagonal first, since the variances may differ by many orders of magnitude."""
-    lengths = np.sqrt(np.maximum(information.diagonal(), 1e-12))
-    scales = np.outer(lengths, lengths)
-    return np.linalg.inv(information / scales + 1e-10 * np.eye(len(lengths))) / scales

@@ -1,73 +1,120 @@
-"""A problem with the way that it is solved: where REML starts, and how V is whitened."""
+"""What every solver shares: estimating the variances or taking them as given, and the outcome of that."""
 
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gpkit.model.predictor import Basis
-from gpkit.numerics.arrays import Floats
+from gpkit.model.variances import Component
+from gpkit.numerics.arrays import Flags, Floats
+from gpkit.runtime.errors import ConvergenceError, InputError
 from gpkit.runtime.progress import step
 from gpkit.solvers import reml
-from gpkit.solvers.cholesky import CholeskyWhitening
-from gpkit.solvers.lanczos import lanczos_start
-from gpkit.solvers.likelihood import Factored, Whitening
-from gpkit.solvers.problem import Problem
-from gpkit.solvers.spectral import SpectralWhitening, grid_start
+from gpkit.solvers.cone import Cone
 
 SMALL = 1200  # rows, up to which an evaluation costs next to nothing
 TOLERANCE = 3e-6  # in standard errors
 LARGE_TOLERANCE = 2e-3
-SINGLE_RANGE = 30
+ROUGH_TOLERANCE = 2e-2
+SINGLE_RANGE = 30  # of V's diagonal over the residual variance, within which float32 serves
+
+Lookup = Callable[[Sequence[Component]], Floats]
 
 
-class System:
-    """One trait. Only the latest factorisation is kept, since each is as large as V."""
+@dataclass(frozen=True)
+class Method:
+    given: Lookup | None = None  # variances, in place of REML
+    start: Lookup | None = None  # those of a fit much like this one, which shows that they can be estimated
+    iterations: int = 200
+    held_bytes: int = 0  # by the genotypes or the stored matrix
+    reliabilities: bool = True
+    rough: bool = False  # only the likelihood will be used
 
-    def __init__(self, problem: Problem, bases: list[Basis]) -> None:
-        self.problem, self.bases = problem, bases
-        self.spectral = problem.genetic.ndim == 1
-        self.cheap = self.spectral or problem.size <= SMALL
-        self._latest: Factored | None = None
 
-    def at(self, variances: Floats) -> Factored:
+class Evaluated(Protocol):
+    @property
+    def variances(self) -> Floats: ...
+
+    @property
+    def point(self) -> reml.Point: ...
+
+
+State = TypeVar("State", bound=Evaluated)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """In the problem's units."""
+
+    solved_at: Floats
+    estimates: Floats  # with zeros for the floors
+    covariance: Floats
+    boundary: Flags
+    iterations: int | None
+
+
+class System(ABC, Generic[State]):
+    """Only the latest factorisation is kept, since each is as large as V."""
+
+    def __init__(self, cone: Cone, rows: int, cheap: bool) -> None:
+        self.cone, self.rows, self.cheap = cone, rows, cheap
+        self._latest: State | None = None
+
+    @abstractmethod
+    def factored(self, variances: Floats) -> State: ...
+
+    @abstractmethod
+    def starts(self, hint: Floats | None) -> list[Floats]: ...
+
+    def at(self, variances: Floats) -> State:
         if self._latest is None or not np.array_equal(self._latest.variances, variances):
             self._latest = None
-            self._latest = Factored(self.problem, variances, self._whitening(variances))
+            self._latest = self.factored(variances)
         return self._latest
 
-    def estimate(self, iterations: int) -> reml.Optimum:
-        floors = reml.floors_for(self.problem.variance_count)
-        rows = self.problem.size + self.problem.spare + 1000
-        tolerance, noise = (TOLERANCE, 1e-10 * rows) if self.cheap else (LARGE_TOLERANCE, 2e-7 * rows)
-        search = reml.Search(floors, tolerance, noise, iterations)
+    def settle(self, method: Method, problem_units: Callable[[Lookup], Floats]) -> Outcome:
+        if method.given:
+            given = problem_units(method.given)
+            unknown = np.full((len(given), len(given)), np.nan)
+            return Outcome(self.cone.raised(given), given, unknown, self.cone.reported(given)[1], None)
+        best = self._estimate(method, problem_units(method.start) if method.start else None)
+        estimates, boundary = self.cone.reported(best.point.variances)
+        return Outcome(best.point.variances, estimates, best.covariance(self.cone), boundary, best.iterations)
+
+    def _estimate(self, method: Method, hint: Floats | None) -> reml.Optimum:
+        tolerance = TOLERANCE if self.cheap else ROUGH_TOLERANCE if method.rough else LARGE_TOLERANCE
+        noise = (1e-10 if self.cheap else 2e-7) * (self.rows + 1000)
+        search = reml.Search(self.cone, tolerance, noise, method.iterations)
         with step("REML") as advance:
 
             def evaluate(variances: Floats) -> reml.Point:
                 advance()
                 return self.at(variances).point
 
-            return reml.minimise(evaluate, self._start(), search)
+            optima = [reml.minimise(evaluate, start, search) for start in self.starts(hint)]
+        lowest = min(own.point.minus2logl for own in optima)
+        return next(own for own in optima if own.point.minus2logl <= lowest + noise)
 
-    def _whitening(self, variances: Floats) -> Whitening:
-        if self.spectral:
-            return SpectralWhitening(self.problem, variances, self.bases)
-        return CholeskyWhitening(self.problem, variances, self._precision(variances))
 
-    def _precision(self, variances: Floats) -> type:
-        """float32 halves the time. Within these limits it moves values by about 1e-5 of their spread."""
-        problem, residual = self.problem, variances[-1]
-        diagonal = variances[0] * problem.loading**2 * problem.genetic.diagonal()
-        diagonal += sum(
-            v * (z * z).sum(axis=1) for v, z in zip(variances[1:-1], problem.factors, strict=True)
-        )
-        safe = diagonal.max() < SINGLE_RANGE * residual and residual < SINGLE_RANGE * variances[0]
-        return np.float32 if safe and not self.cheap else np.float64
+def small(rough: bool) -> int:
+    """A search over theta fits a dozen times, so that it turns to the way of large problems sooner."""
+    return SMALL * 2 // 3 if rough else SMALL
 
-    def _start(self) -> Floats:
-        if self.spectral:
-            return grid_start(self.problem)
-        if not self.cheap and not self.problem.factors:
-            with suppress(LinAlgError):
-                return lanczos_start(self.problem, self.at)
-        return np.full(self.problem.variance_count, 1 / self.problem.variance_count)
+
+@contextmanager
+def explained_for(names: str) -> Iterator[None]:
+    try:
+        yield
+    except ConvergenceError as error:
+        raise ConvergenceError(
+            f"{names}: {error}. Raise --max-iterations, simplify the model, or give --variances."
+        ) from None
+    except LinAlgError:
+        raise InputError(
+            f"The covariance of the records of {names} is not positive definite: the residual variance is "
+            "too small for the negative eigenvalues of the relationship matrix."
+        ) from None

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from gpkit.analysis.relations import Relations
 from gpkit.formats.matrices import INVERSE_FORMATS, SUFFIXES, WRITERS, NamedMatrix
+from gpkit.model.spec import KERNELS
 from gpkit.numerics import dense, products
 from gpkit.numerics.arrays import Floats
 from gpkit.numerics.packed import Calls
+from gpkit.relationships.forms import FORMS
 from gpkit.relationships.genomic import Genomic
 from gpkit.reports.overview import Overview
 from gpkit.runtime.budget import require_memory
@@ -16,6 +19,7 @@ from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import step
 from gpkit.workflows import inputs
 from gpkit.workflows.cohort import genomic_cohort
+from gpkit.workflows.kernel_settings import kernel_models
 from gpkit.workflows.options.models import GrmOptions
 from gpkit.workflows.run import Run
 
@@ -32,6 +36,9 @@ def work(options: GrmOptions, run: Run) -> None:
             f"--inverse needs --format {' or '.join(INVERSE_FORMATS)}. In the other layouts, programs would "
             "take the inverse for the matrix."
         )
+    models = kernel_models([options.kind] if options.kind in KERNELS else [], options)
+    if models and FORMS[str(models[0].named.form)].theta_for and not options.theta:
+        raise InputError(f"--kind {options.kind} needs --theta. gpkit fit estimates it from records.")
     cohort = genomic_cohort(options, run, inputs.read_attributes(options, run, options.population))
     relationship, count = cohort.relationship, len(cohort.ids)
     assert isinstance(relationship, Genomic)
@@ -39,10 +46,18 @@ def work(options: GrmOptions, run: Run) -> None:
     copies = 2 if options.inverse or not calls.complete else 1
     require_memory(cohort.held_bytes + 8 * copies * count**2, f"The matrix of {count:,} animals")
 
-    values = relationship.matrix()
+    if models:
+        relations = Relations(cohort.ids, cohort.group, relationship)
+        values = relations.kernel(relations.measured(models[0]), options.theta or 1.0)[0].whole
+    else:
+        values = relationship.matrix()
     values[np.diag_indices(count)] += options.add_diagonal
     diagonal = values.diagonal()
-    figures = {"kind": relationship.name, "animals": count, "markers": calls.markers}
+    figures = {
+        "kind": options.kind if models else relationship.name,
+        "animals": count,
+        "markers": calls.markers,
+    }
     figures |= {
         "mean_diagonal": diagonal.mean(),
         "min_diagonal": diagonal.min(),

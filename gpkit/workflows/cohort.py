@@ -1,5 +1,6 @@
 """From the genotypes or a stored matrix to the animals of a run, their populations and their relationship."""
 
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,16 +9,26 @@ from gpkit.data.alignment import aligned
 from gpkit.data.genotypes import Genotypes
 from gpkit.data.labels import positions, texts
 from gpkit.data.populations import Membership, Profiles
-from gpkit.data.quality import flag_identical, well_called, without_poor_animals, without_poor_markers
+from gpkit.data.quality import (
+    flag_identical,
+    refuse_losing_most,
+    well_called,
+    without_poor_animals,
+    without_poor_markers,
+)
 from gpkit.data.records import Attributes
 from gpkit.formats.frequencies import read_frequencies
 from gpkit.formats.matrices import gcta_files, read_gcta
 from gpkit.formats.model_file import read_base
 from gpkit.model.observations import Animals
+from gpkit.model.spec import KINDS
 from gpkit.numerics.arrays import Floats, Integers, Texts
 from gpkit.relationships.base import Base, build_base, extended, profiles_of
+from gpkit.relationships.forms import Shape
 from gpkit.relationships.genomic import Genomic
-from gpkit.relationships.stored import Stored, centre_within, check_stored
+from gpkit.relationships.kernel import centred_matrix
+from gpkit.relationships.stored import Stored, check_stored
+from gpkit.runtime.budget import require_memory
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 from gpkit.workflows import inputs
@@ -37,6 +48,7 @@ class Cohort:
     families: Texts
     membership: Membership | None
     relationship: Genomic | Stored
+    whole_scale: float | None = None
 
     @property
     def animals(self) -> Animals:
@@ -56,13 +68,16 @@ def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Co
     genotypes = inputs.read_genotypes(options, run)
     listed, earlier = genotypes.ids, None
     if options.base:
-        _refuse_unused(options, MARKER_OPTIONS, "--base, which keeps the markers of its model")
+        unused = MARKER_OPTIONS if options.kind in KINDS else MARKER_OPTIONS[:-1]
+        _refuse_unused(options, unused, "--base, which keeps the markers of its model")
         earlier = read_base(run.reads(options.base))
-        genotypes = _on_markers_of(earlier, genotypes, options, run)
+        if len(earlier.populations) and not options.population:
+            raise InputError(
+                f"{options.base} has the populations {some(earlier.populations)}. Give --population."
+            )
+        genotypes = _on_markers_of(earlier, genotypes, options, run, to_fit=True)
     else:
         genotypes = without_poor_animals(genotypes, inputs.limit(options, "sample_call_rate"), run.findings)
-    if not len(genotypes.ids):
-        raise InputError(f"No animal of {genotypes.source} reaches --sample-call-rate.")
 
     membership = None
     if options.population:
@@ -76,12 +91,20 @@ def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Co
             genotypes, membership = _placed(
                 genotypes, membership, _profiles(genotypes, membership, earlier), run
             )
+        if len(
+            lone := membership.populations[
+                np.bincount(membership.group, minlength=len(membership.populations)) == 1
+            ]
+        ):
+            log.warning("An animal that is alone in its population gets the value 0: check %s.", some(lone))
     if earlier:
         base = extended(earlier, genotypes.calls, membership)
     else:
         genotypes = without_poor_markers(genotypes, inputs.marker_limits(options), run.findings)
         genotypes, frequency = _with_frequencies(genotypes, options, run)
-        base = build_base(options.kind, genotypes, membership, frequency)
+        base = build_base(
+            options.kind if options.kind in KINDS else KINDS[0], genotypes, membership, frequency
+        )
     flag_identical(genotypes, run.findings)
     return _cohort(listed, genotypes, membership, base, run)
 
@@ -91,7 +114,7 @@ def candidate_cohort(options: GenotypeOptions, run: Run, base: Base, column: str
     attributes = inputs.read_attributes(options, run, column)
     genotypes = inputs.read_genotypes(options, run)
     listed, membership = genotypes.ids, None
-    genotypes = _on_markers_of(base, genotypes, options, run)
+    genotypes = _on_markers_of(base, genotypes, options, run, to_fit=False)
     if base.profiles and column:
         labels = (
             attributes.labels(column, genotypes.ids) if options.animals else texts([""] * len(genotypes.ids))
@@ -102,6 +125,9 @@ def candidate_cohort(options: GenotypeOptions, run: Run, base: Base, column: str
         new = membership.group >= len(base.populations)
         reason = "population new to the model, so compared with all its animals"
         run.findings.flagged("animal", genotypes.ids[new], reason, membership.labels[new])
+        if new.any():
+            unknown, known = some(dict.fromkeys(membership.labels[new])), some(base.populations)
+            log.warning("The model has the populations %s, but not %s. See .qc.tsv.", known, unknown)
     return _cohort(listed, genotypes, membership, base, run)
 
 
@@ -123,10 +149,17 @@ def stored_cohort(options: RecordOptions, run: Run, attributes: Attributes) -> C
     check_stored(values, str(path))
     group = membership.group if membership else np.zeros(len(values), np.intp)
     if membership:
-        centre_within(values, group)
+        require_memory(16 * values.size, f"Centring {path}")
+        values = centred_matrix(values.astype(float), group, len(membership.populations), "linear", Shape())[
+            0
+        ]
     run.summary["counts"] = {"animals_read": len(matrix.ids), "animals": len(values)}
-    relationship = Stored(values, np.arange(len(values)), group)
-    return Cohort(listed, matrix.ids[kept], matrix.families[kept], membership, relationship)
+    # The name tells stored variances whether they belong to this matrix, or must be converted to it.
+    name = f"stored-{zlib.crc32(matrix.values.diagonal().tobytes()):08x}"
+    whole = Stored(matrix.values, np.arange(len(kept)), np.zeros(len(kept), int))
+    relationship = Stored(values, np.arange(len(values)), group, name)
+    whole_scale = None if membership else whole.scale()
+    return Cohort(listed, matrix.ids[kept], matrix.families[kept], membership, relationship, whole_scale)
 
 
 def _cohort(
@@ -141,19 +174,26 @@ def _cohort(
     return Cohort(listed, genotypes.ids, genotypes.families, membership, relationship)
 
 
-def _on_markers_of(base: Base, genotypes: Genotypes, options: GenotypeOptions, run: Run) -> Genotypes:
+def _on_markers_of(
+    base: Base, genotypes: Genotypes, options: GenotypeOptions, run: Run, to_fit: bool
+) -> Genotypes:
     """The call rate counts only the markers that both have."""
     genotypes, alignment = aligned(genotypes, base.markers, options.min_overlap, run.findings)
     run.summary["alignment"] = alignment.counts()
     shared = genotypes.select_markers(np.flatnonzero(alignment.source >= 0))
-    kept = well_called(shared, inputs.limit(options, "sample_call_rate"), run.findings)
+    limit = inputs.limit(options, "sample_call_rate")
+    kept = well_called(shared, limit, run.findings)
+    if to_fit:
+        refuse_losing_most(kept, "animals", "--sample-call-rate", limit, genotypes.source)
     return genotypes.select_animals(np.flatnonzero(kept))
 
 
 def _profiles(genotypes: Genotypes, membership: Membership, earlier: Base | None) -> Profiles:
     if earlier and earlier.profiles and len(earlier.populations) == len(membership.populations):
         return earlier.profiles
-    return profiles_of(genotypes.calls, membership.group, len(membership.populations))
+    return profiles_of(
+        genotypes.calls, membership.group, len(membership.populations), earlier.profiles if earlier else None
+    )
 
 
 def _placed(

@@ -1,82 +1,123 @@
 """gpkit fit"""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
-from gpkit.analysis.evaluation import breeding_values, marker_effects, record_counts
-from gpkit.formats.model_file import Model, write_model
-from gpkit.model.predictor import Training
+import numpy as np
+
+from gpkit.analysis.evaluation import Evaluation, in_own_level
+from gpkit.analysis.evaluator import Evaluator
+from gpkit.formats.model_file import StoredModel, write_model
+from gpkit.formats.model_parts import Part
+from gpkit.model.predictor import Target, Values
 from gpkit.model.result import Fit
-from gpkit.model.spec import MODELS
+from gpkit.model.spec import GENETIC
+from gpkit.numerics.arrays import Floats, Integers
 from gpkit.relationships.base import profiles_of
 from gpkit.relationships.genomic import Genomic
+from gpkit.relationships.interface import Blocks
+from gpkit.relationships.kernel import Kernelled
 from gpkit.reports import fits as reports
 from gpkit.reports import tables
-from gpkit.reports.overview import best_animals, fit_overview
+from gpkit.reports.overview import Overview, best_animals, fit_overview
 from gpkit.runtime.progress import step
-from gpkit.solvers.fitting import fit_traits, training_of
 from gpkit.workflows.options.models import FitOptions
 from gpkit.workflows.run import Run
-from gpkit.workflows.study import Study, read_study
+from gpkit.workflows.study import Study, models_of, read_study
 
-TABLES = ("gebv", "variances", "parameters", "fixed", "random", "effects", "qc")
+TABLES = ("gebv", "levels", "variances", "parameters", "fixed", "random", "effects", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), ".model")
+NOT_INHERITED = "This kernel is not additive: its values may hold parts that offspring do not inherit."
+
+
+@dataclass
+class Results:
+    """What is kept of the evaluations, whose matrices are large."""
+
+    fits: list[Fit] = field(default_factory=list)
+    values: list[Values] = field(default_factory=list)
+    variances: list[reports.Row] = field(default_factory=list)
+    effects: dict[Target, Floats] = field(default_factory=dict)
+    parts: list[Part] = field(default_factory=list)
+
+    def add(self, evaluation: Evaluation, evaluator: Evaluator) -> None:
+        self.fits += evaluation.fits
+        self.values.append(evaluation.values())
+        self.effects |= evaluation.marker_effects()
+        self.parts.append(Part(_stored_terms(evaluation), evaluation.predictors))
+        names = {term: own.name for term, own in evaluation.terms.items()}
+        scale = cache(partial(evaluator.scale, evaluation))
+        self.variances += [row for fit in evaluation.fits for row in reports.variance_rows(fit, names, scale)]
+
+    @property
+    def targets(self) -> list[Target]:
+        return [target for fit in self.fits for target in fit.predictors]
 
 
 def work(options: FitOptions, run: Run) -> None:
-    study = read_study(options, run)
-    cohort, label = study.cohort, options.name or options.model
-    relationship = cohort.relationship
-    training = training_of(study.traits, relationship)
-    fits = fit_traits(study.traits, training, study.method(relationship))
-    values = breeding_values(fits, relationship, training)
-    training = Training(training.animals, training.relationship)  # without its matrix
-
-    counts = record_counts(fits, len(cohort.ids))
-    roster = tables.Roster(cohort.listed, cohort.ids, cohort.membership)
-    gebv = tables.gebv_table(roster, [fit.trait for fit in fits], label, values, counts)
+    (model,) = models_of([options.model], options)
+    model = replace(model, label=options.name or model.label)
+    study = read_study(options, run, [model])
+    cohort, results = study.cohort, _evaluated(study.evaluator(model), study)
+    targets, values = results.targets, Values.stacked(results.values)
+    counts = {own.trait: np.bincount(own.animal, minlength=len(cohort.ids)) for own in study.traits}
+    gebv = {trait: in_own_level(targets, values.gebv, trait, cohort.animals.population) for trait in counts}
+    run.summary["additive"] = model.named.additive
     run.summary["fits"] = [
-        reports.fit_summary(fit, label, values.gebv[index], cohort.group, study.truths.get(fit.trait))
-        for index, fit in enumerate(fits)
+        reports.fit_summary(fit, model.label, gebv, cohort.group, study.truths) for fit in results.fits
     ]
+    roster = tables.Roster(cohort.listed, cohort.ids, cohort.membership)
+    table = tables.gebv_table(roster, model.label, targets, values, counts)
     with step("Writing"):
-        run.write("variances", reports.variance_table(fits, relationship.name, relationship.scale()))
-        run.write("parameters", reports.parameter_table(fits))
-        run.write("fixed", reports.fixed_table(fits))
-        if options.random:
-            run.write("random", reports.random_table(fits))
-        if isinstance(training.relationship, Genomic):
-            _write_marker_results(study, options, fits, training.relationship, run)
+        if isinstance(genomic := cohort.relationship, Genomic):
+            stored = _stored(study, genomic, model.label, results.parts, counts)
+            run.write_meanwhile(".model", lambda path: write_model(path, stored))
+            if results.effects:
+                run.write("effects", tables.effect_table(genomic.base, results.effects))
+                constants = {target: genomic.score_constants(own) for target, own in results.effects.items()}
+                for entry, fit in zip(run.summary["fits"], results.fits, strict=True):
+                    entry |= reports.marker_summary(fit, genomic.base, constants, model.named.reports_penalty)
+        run.write("variances", tables.by_column(results.variances, reports.VARIANCE_COLUMNS))
+        parameters = [row for fit in results.fits for row in reports.parameter_rows(fit)]
+        run.write("parameters", tables.by_column(parameters, reports.PARAMETER_COLUMNS))
+        fixed = (row for fit in results.fits for row in reports.fixed_rows(fit))
+        run.write("fixed", tables.by_column(fixed, reports.FIXED_COLUMNS))
+        if random := [row for fit in results.fits for row in reports.random_rows(fit)]:
+            run.write("random", tables.by_column(random, reports.RANDOM_COLUMNS))
+        if model.by_population:
+            run.write("levels", tables.level_table(roster, targets, values))
         run.write_findings()
-        run.write("gebv", gebv)
+        run.write("gebv", table)
     run.show(fit_overview(run.summary["fits"]))
-    run.show(best_animals(gebv))
+    if correlations := [row for row in parameters if row[0] == "genetic_correlation"]:
+        columns = tables.by_column([row[1:] for row in correlations], reports.PARAMETER_COLUMNS[1:])
+        run.show(Overview("Genetic correlations", columns))
+    run.show(best_animals(table, "" if model.named.additive else NOT_INHERITED))
 
 
-def _write_marker_results(
-    study: Study, options: FitOptions, fits: list[Fit], training: Genomic, run: Run
-) -> None:
-    base, everybody = training.base, study.cohort.relationship
-    assert isinstance(everybody, Genomic)
+def _evaluated(evaluator: Evaluator, study: Study) -> Results:
+    results = Results()
+    for evaluation in evaluator.evaluate(study.traits, study.given):
+        results.add(evaluation, evaluator)
+    return results
+
+
+def _stored_terms(evaluation: Evaluation) -> dict[str, Blocks]:
+    if any(own.inputs.in_features for own in evaluation.predictors.values()):
+        return {}
+    terms: dict[str, Blocks] = dict(evaluation.training.terms)
+    if kernel := evaluation.kernel:
+        terms[GENETIC] = Kernelled(kernel, kernel.geometry.anchors, evaluation.training.animals)
+    return terms
+
+
+def _stored(
+    study: Study, genomic: Genomic, label: str, parts: list[Part], counts: Mapping[str, Integers]
+) -> StoredModel:
+    base, cohort = genomic.base, study.cohort
     if len(base.populations) and not base.profiles:
-        base = replace(
-            base, profiles=profiles_of(everybody.coded.calls, study.cohort.group, len(base.populations))
-        )
-    counts = record_counts(fits, len(study.cohort.ids))
-    recorded = counts.any(axis=0)
-    model = Model(
-        label=options.name or options.model,
-        population_column=options.population,
-        base=base,
-        training=None if fits[0].predictor.basis.columns is None else training,
-        predictors={fit.trait: fit.predictor for fit in fits},
-        recorded_ids=study.cohort.ids[recorded],
-        record_counts=counts[:, recorded],
-    )
-    run.write_meanwhile(".model", lambda path: write_model(path, model))
-    if base.additive:
-        effects = marker_effects(fits, training)
-        run.write("effects", tables.effect_table(base, [fit.trait for fit in fits], effects))
-        for entry, fit, constants in zip(
-            run.summary["fits"], fits, training.score_constants(effects).T, strict=True
-        ):
-            entry |= reports.marker_summary(fit, base, constants, MODELS[options.model].reports_penalty)
+        base = replace(base, profiles=profiles_of(genomic.coded.calls, cohort.group, len(base.populations)))
+    recorded = np.any(list(counts.values()), axis=0)
+    records = {trait: own[recorded] for trait, own in counts.items()}
+    return StoredModel(label, study.options.population, base, parts, cohort.ids[recorded], records)

@@ -1,16 +1,21 @@
 """Reading the files that the options name."""
 
+import re
 from pathlib import Path
 
 from gpkit.data.genotypes import Genotypes
+from gpkit.data.labels import among
+from gpkit.data.pedigree import Pedigree
 from gpkit.data.quality import Limit, Limits
 from gpkit.data.records import AnimalTable, Attributes, Records
 from gpkit.data.selection import NameList, Selection
 from gpkit.formats import plink
 from gpkit.formats.delimited import read_names, read_table
 from gpkit.formats.genotypes import format_of
+from gpkit.formats.pedigrees import read_pedigree
+from gpkit.numerics.arrays import Texts
 from gpkit.runtime.budget import require_memory
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.outputs import with_suffix
 from gpkit.runtime.progress import log
 from gpkit.workflows.options.models import RecordOptions
@@ -68,7 +73,7 @@ def marker_limits(options: BaseOptions) -> Limits:
 
 def read_animal_table(path: Path, columns: list[str | None], options: TableOptions, run: Run) -> AnimalTable:
     """`columns` are those that the run will look for."""
-    expected = [part for column in (options.id, *columns) if column for part in column.split(":")]
+    expected = [part for column in (options.id, *columns) if column for part in re.split("[:=]", column)]
     table = read_table(run.reads(path), expected, options.encoding, options.missing)
     is_second_table = path == getattr(options, "animals", None) and getattr(options, "pheno", None)
     named = options.id if options.id and (table.has(options.id) or not is_second_table) else None
@@ -83,7 +88,7 @@ def read_attributes(options: GenotypeOptions, run: Run, column: str | None) -> A
 
 def read_records(options: RecordOptions, run: Run, further: tuple[str | None, ...] = ()) -> Records:
     columns = [*options.trait, *options.fixed, *options.covariate, *options.random, *options.truth]
-    wanted = [*columns, options.weights, options.population, *further]
+    wanted = [*columns, options.weights, options.error_variance, options.population, *further]
     if options.pheno:
         records = read_animal_table(options.pheno, wanted, options, run)
     elif options.grm:
@@ -94,3 +99,19 @@ def read_records(options: RecordOptions, run: Run, further: tuple[str | None, ..
         records = AnimalTable.of(plink.read_fam(fam, options.encoding, options.missing), "iid")
     animals = read_animal_table(options.animals, wanted, options, run) if options.animals else None
     return Records.of(records, animals)
+
+
+def pedigree_of(options: GenotypeOptions, run: Run, ids: Texts) -> Pedigree | None:
+    """`ids` are the animals that it should know."""
+    if not options.pedigree:
+        return None
+    pedigree = read_pedigree(run.reads(options.pedigree), options.encoding, options.missing)
+    known = among(ids, pedigree.ids)
+    if not known.any():
+        raise InputError(
+            f"{options.pedigree} has none of the animals. It has {some(pedigree.ids[::-1], 4)}; "
+            f"they are {some(ids, 4)}."
+        )
+    pedigree.flag_double_roles(run.findings)
+    run.findings.flagged("animal", ids[~known], "not in the pedigree, so with unknown parents")
+    return pedigree

@@ -72,7 +72,8 @@ class Run:
         self.summary["quality_control"] = self.findings.counts()
 
     def show(self, overview: Overview) -> None:
-        self.result.overviews.append(overview)
+        if overview.rows():
+            self.result.overviews.append(overview)
 
 
 @contextmanager

@@ -76,6 +76,7 @@ NAME = Kind("NAME")
 NAMES = Kind("NAMES", many=True)
 COLUMN = Kind("COLUMN")
 COLUMNS = Kind("COLUMNS", many=True)
+TERMS = Kind("COLUMNS", many=True)  # a config file may list them by trait
 MEMORY = Kind("SIZE", _size, "a size such as 8G or 500M")
 RATE = number(0, 1)
 COUNT = number(1, whole=True)
@@ -141,6 +142,11 @@ def _parsed(
 
 
 def _value(kind: Kind, value: Any, where: str, folder: Path) -> Any:
+    if kind is TERMS and isinstance(value, Mapping):
+        listed = ((trait, _value(COLUMNS, own, where, folder)) for trait, own in value.items() if own)
+        return tuple(f"{trait}={term}" for trait, terms in listed for term in terms)
+    if kind.parse is _path and hasattr(value, "shape"):
+        raise InputError(f"{where} needs the path of a file. Save the table first, as with to_csv.")
     items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
     if isinstance(value, Mapping) or any(isinstance(item, list | Mapping) for item in items):
         raise InputError(f"{where} needs {kind.expected}, not a nested entry.")
@@ -148,7 +154,7 @@ def _value(kind: Kind, value: Any, where: str, folder: Path) -> Any:
     if kind.many and kind is not FILES and isinstance(value, str):
         texts = [text.strip() for text in value.split(",") if text.strip()] or [""]
     if not kind.many and len(texts) != 1:
-        raise InputError(f"{where} takes one value, not {len(texts)}.")
+        raise InputError(f"{where} takes one value, {kind.expected}, not {len(texts)}.")
     parsed = []
     for text in texts:
         try:

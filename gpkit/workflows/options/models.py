@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
-from gpkit.model.spec import MODELS
+from gpkit.model.spec import KERNELS, KINDS, LARGEST_DEGREE, MODELS
 from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.settings import (
     COLUMN,
@@ -12,7 +12,9 @@ from gpkit.workflows.settings import (
     FILE,
     NAME,
     PREFIX,
+    RATE,
     SWITCH,
+    TERMS,
     choice,
     number,
     option,
@@ -22,17 +24,39 @@ MATRIX_FORMATS = ("gcta", "rel", "npy", "asreml", "blupf90")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class RecordOptions(BaseOptions):
+class KernelOptions(BaseOptions):
+    """Kernels"""
+
+    theta: float | None = option(number(0), "The kernel's range. By default estimated.")
+    degree: int = option(number(1, LARGEST_DEGREE, whole=True), "Of poly and poly-pca.", 2)
+    coef0: float = option(number(0), "Added to G in poly and poly-pca. 0 gives the homogeneous kernel.", 1.0)
+    pca: float = option(RATE, "The share of G's trace that the leading components must hold.", 0.97)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class RecordOptions(KernelOptions):
     """Records and effects"""
 
     pheno: Path | None = option(FILE, "The table of records. By default the .fam's sixth column.")
-    trait: tuple[str, ...] = option(COLUMNS, "The traits, which are fitted one by one.")
-    fixed: tuple[str, ...] = option(COLUMNS, "Fixed factors. a:b is an interaction.")
-    covariate: tuple[str, ...] = option(
-        COLUMNS, "Numeric regressors. a:x gives x a slope for each level of a."
+    trait: tuple[str, ...] = option(COLUMNS, "The traits. They are fitted one by one, unless --joint.")
+    fixed: tuple[str, ...] = option(
+        TERMS, "Fixed factors. a:b is an interaction, and TRAIT=a is for one trait."
     )
-    random: tuple[str, ...] = option(COLUMNS, "Independent random factors. Name the ID for repeated records.")
-    weights: str | None = option(COLUMN, "A record's residual variance is divided by its weight.")
+    covariate: tuple[str, ...] = option(TERMS, "Numeric regressors. a:x gives x a slope for each level of a.")
+    random: tuple[str, ...] = option(TERMS, "Independent random factors. Name the ID for repeated records.")
+    weights: str | None = option(
+        COLUMN, "A record's residual variance is divided by its weight.", rivals="errors"
+    )
+    error_variance: str | None = option(
+        COLUMN, "Each record's residual variance, if it is known.", rivals="errors"
+    )
+    polygenic: str | None = option(
+        choice(("independent", "family", "none")),
+        "A genetic part that markers miss. With --error-variance, independent by default.",
+    )
+    joint: bool = option(SWITCH, "Fit the traits together, with their covariances.")
+    by_population: bool = option(SWITCH, "The trait in each population is its own, correlated trait.")
+    keep_outliers: bool = option(SWITCH, "Fit records that lie ten times the others' range away.")
     truth: tuple[str, ...] = option(COLUMNS, "True breeding values to compare with, a column for each trait.")
     grm: Path | None = option(PREFIX, "A GCTA matrix, in place of genotypes.", rivals="genotypes")
     variances: Path | None = option(FILE, "Solve at the values in this .variances.tsv, with no REML.")
@@ -55,9 +79,12 @@ class PredictOptions(GenotypeOptions):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class GrmOptions(BaseOptions):
+class GrmOptions(KernelOptions):
     """Matrix"""
 
+    kind: str = option(
+        choice((*KINDS, *KERNELS)), "The relationship. A kernel needs its --theta.", "vanraden"
+    )
     format: tuple[str, ...] = option(choice(MATRIX_FORMATS, many=True), "The layouts to write.", ("gcta",))
     inverse: bool = option(SWITCH, "Write the inverse. It needs --add-diagonal.")
     add_diagonal: float = option(number(0), "Add this to the diagonal, such as 0.01.", 0.0)

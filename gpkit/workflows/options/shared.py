@@ -51,6 +51,7 @@ class GenotypeOptions(TableOptions):
     )
     bfile: Path | None = option(PREFIX, "The same, named as in PLINK.", rivals="genotypes")
     animals: Path | None = option(FILE, "A table of the animals' attributes, such as their population.")
+    pedigree: Path | None = option(FILE, "A table of animal, sire and dam.")
     population: str | None = option(COLUMN, "Each animal's line or breed. Values are within populations.")
     keep: Path | None = option(FILE, "Use only the animals in this list.")
     remove: Path | None = option(FILE, "Leave out the animals in this list.")

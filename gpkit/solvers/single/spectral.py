@@ -1,5 +1,6 @@
 """Whitening in the eigenvectors of G, where V is diagonal: dear once, then nearly free for every trait."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from gpkit.model.design import Matrix, as_dense
 from gpkit.model.predictor import Basis
 from gpkit.numerics import dense
-from gpkit.numerics.arrays import Floats, Integers
+from gpkit.numerics.arrays import Floats
 from gpkit.runtime.progress import step
 from gpkit.solvers.likelihood import Factored
-from gpkit.solvers.problem import Problem
+from gpkit.solvers.single.problem import Problem
 
 RATIOS = np.geomspace(1e-3, 1e3, 13)
 
@@ -33,9 +34,9 @@ def rotated(problem: Problem) -> Problem:
 class SpectralWhitening:
     def __init__(self, problem: Problem, variances: Floats, bases: list[Basis]) -> None:
         """`bases` holds the one basis of all traits, once that is made."""
-        self.problem, self.bases = problem, bases
+        self.problem, self.variances, self.bases = problem, variances, bases
         diagonal = variances[0] * problem.genetic + variances[-1]
-        self.log_determinant = float(np.log(diagonal).sum())
+        self.log_determinant = float(np.log(diagonal).sum() + problem.spare * np.log(variances[-1]))
         self.scale = diagonal**-0.5
 
     def times(self, matrix: Matrix) -> Floats:
@@ -43,13 +44,13 @@ class SpectralWhitening:
 
     transposed_times = times
 
-    def sum_of_squares(self) -> float:
-        return float(self.scale @ self.scale)
+    def traces(self, fixed_part: Callable[[], Floats]) -> Floats:
+        return self.problem.traces(self.variances, [float(self.scale @ self.scale)], fixed_part())
 
-    def basis(self, columns: Integers | None) -> tuple[Basis, Floats]:
+    def basis(self) -> tuple[Basis, Floats]:
         assert self.problem.reach is not None
         if not self.bases:
-            self.bases.append(Basis.of(self.problem.reach, columns))
+            self.bases.append(Basis.of(self.problem.reach))
         return self.bases[0], self.scale
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from gpkit.model.design import LeastSquares
 from gpkit.numerics.arrays import Floats
 from gpkit.solvers.likelihood import Factored
-from gpkit.solvers.problem import Problem
+from gpkit.solvers.single.problem import Problem
 
 PROBES = 15
 STEPS = 18
@@ -67,13 +67,13 @@ def lanczos_start(problem: Problem, at: Callable[[Floats], Factored]) -> Floats:
     curve = _curve(problem, fixed)
     ratio = curve.best(LOG_RATIOS)
     if LOG_RATIOS[1] < np.log(ratio) < LOG_RATIOS[-2]:
-        curve = _calibrated(curve, at(np.array([ratio, 1.0])), fixed)
+        curve = _calibrated(curve, problem, at(np.array([ratio, 1.0])), fixed)
         ratio = curve.best(np.log(ratio) + np.linspace(-1, 1, 9))
     return np.array([ratio, 1]) * curve.residual_variance(ratio)
 
 
-def _calibrated(curve: Curve, exact: Factored, fixed: LeastSquares) -> Curve:
-    problem, ratio, projected = exact.problem, exact.variances[0], exact.projected_y
+def _calibrated(curve: Curve, problem: Problem, exact: Factored, fixed: LeastSquares) -> Curve:
+    trace, ratio, projected = exact.traces[-1], exact.variances[0], exact.projected_y
     s = curve.of_y.shrinkage(ratio)
     powers = [
         exact.quadratic,
@@ -83,7 +83,7 @@ def _calibrated(curve: Curve, exact: Factored, fixed: LeastSquares) -> Curve:
     of_y = curve.of_y.calibrated([s, s**2, s**3], powers)
     s = curve.of_trace.shrinkage(ratio)
     log_determinant = exact.log_determinants - fixed.log_determinant
-    sums = [problem.degrees_of_freedom - problem.spare, exact.traces[-1] - problem.spare, -log_determinant]
+    sums = [problem.degrees_of_freedom - problem.spare, trace - problem.spare, -log_determinant]
     return Curve(
         of_y, curve.of_trace.calibrated([np.ones_like(s), s, np.log(s)], sums), curve.degrees_of_freedom
     )

@@ -56,6 +56,13 @@ class Problem:
             return self.genetic[:, None] * vectors
         return self.loading[:, None] * (self.genetic @ (self.loading[:, None] * vectors))
 
+    def traces(self, variances: Floats, of_inverse: list[float], fixed_part: Floats) -> Floats:
+        """tr(P V_k), from tr(V^-1 V_k) for all but G. That one follows from tr(P V) = df, without P."""
+        taken = [*(np.square(z.T @ fixed_part).sum() for z in self.factors), np.square(fixed_part).sum()]
+        others = np.subtract(of_inverse, taken)
+        others[-1] += self.spare / variances[-1]
+        return np.array([(self.degrees_of_freedom - variances[1:] @ others) / variances[0], *others])
+
     def components_times(self, vectors: Floats) -> list[Floats]:
         """dV/dv[k] @ vectors, for each variance."""
         return [self.genetic_times(vectors), *(z @ (z.T @ vectors) for z in self.factors), vectors]

@@ -7,7 +7,7 @@ import numpy as np
 from gpkit.model.observations import Observations
 from gpkit.relationships.interface import HasFeatures, Relationship
 from gpkit.runtime.budget import fits_in_memory, require_memory
-from gpkit.solvers.system import SMALL
+from gpkit.solvers.system import small
 
 WORTH_COMPRESSING = 0.6  # rows after, for each row before
 MANY_TRAITS = 5  # an eigendecomposition costs about as much as this many fits by Cholesky
@@ -37,14 +37,15 @@ def use_marker_space(traits: list[Observations], relationship: Relationship) -> 
     )
 
 
-def choose(observations: Observations, traits: int, features: int | None, training: int, held: int) -> Plan:
+def choose(
+    observations: Observations, traits: int, features: int | None, training: int, held: int, rough: bool
+) -> Plan:
     """`features` is their number in marker space; `held` is the bytes that the run holds already."""
     records, animals = len(observations), len(np.unique(observations.animal))
     columns = (features or animals) + effect_count(observations)
-    # A factor of the animals themselves adds columns, but no row.
-    rows = columns - sum(len(effect.levels) == animals for effect in observations.random) * animals * (
-        not features
-    )
+    rows = columns
+    if not features:  # a factor of the animals themselves adds columns, but no row
+        rows -= sum(animals for effect in observations.random if len(effect.levels) == animals)
     space = "marker" if features else "animal" if rows < WORTH_COMPRESSING * records else "record"
     fixed = sum(len(effect.levels) for effect in observations.fixed) + 1
     widest = max([fixed, *(len(effect.levels) for effect in observations.random)])
@@ -59,7 +60,7 @@ def choose(observations: Observations, traits: int, features: int | None, traini
     needed = held + 8 * (entries + rows * (3 * fixed + 2 * widest))
     spectral = (
         not observations.random
-        and (rows <= SMALL or (traits >= MANY_TRAITS and fixed < rows / 20))
+        and (rows <= small(rough) or (traits >= MANY_TRAITS and fixed < rows / 20))
         and fits_in_memory(needed + 24 * rows**2)
     )
     require_memory(needed + (0 if spectral else 2 * traits * rows**2), f"Fitting {records:,} records")

@@ -1,0 +1,126 @@
+"""The genetic terms of any model, for one set of animals. What models have in common is built once."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from gpkit.data.labels import texts
+from gpkit.data.pedigree import Pedigree
+from gpkit.model.spec import FAMILY_TERMS, POLYGENIC, Model
+from gpkit.numerics import dense, manhattan
+from gpkit.numerics.arrays import Floats, Integers, Texts
+from gpkit.relationships.forms import FORMS, MANHATTAN, Shape
+from gpkit.relationships.genomic import Genomic
+from gpkit.relationships.geometry import Geometry, leading_components, on_one_centre
+from gpkit.relationships.interface import Relationship
+from gpkit.relationships.kernel import Kernel, centred_matrix
+from gpkit.relationships.labelled import Labelled
+from gpkit.relationships.stored import Stored, is_covariance
+from gpkit.runtime.budget import require_memory
+from gpkit.runtime.errors import InputError
+
+KERNEL_ROUNDING = 1e-4  # of the mean diagonal
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A kernel's measure among some base animals. Any theta turns it into their relationship."""
+
+    model: Model
+    values: Floats
+    group: Integers
+    groups: int
+
+    def among(self, animals: Integers) -> "Measured":
+        """With these as the base. Another centring leaves their likelihood as it is."""
+        return Measured(
+            self.model, dense.submatrix(self.values, animals, animals), self.group[animals], self.groups
+        )
+
+    def shape(self, theta: float | None) -> Shape:
+        return Shape(theta, self.model.degree, self.model.coef0)
+
+    def related(self, theta: float | None) -> tuple[Stored, Floats]:
+        form = str(self.model.named.form)
+        matrix, means = centred_matrix(self.values, self.group, self.groups, form, self.shape(theta))
+        return Stored(matrix, np.arange(len(matrix)), self.group, kernel_name(self.model)), means
+
+
+@dataclass(frozen=True)
+class Relations:
+    ids: Texts
+    group: Integers
+    genomic: Genomic | Stored
+    pedigree: Pedigree | None = None
+    whole_scale: float | None = None  # of a stored matrix, before animals were selected from it
+    _kept: dict[object, tuple[Geometry, Floats]] = field(default_factory=dict, repr=False)
+
+    def further_terms(self, model: Model) -> dict[str, Relationship]:
+        names = {"independent": (POLYGENIC,), "family": FAMILY_TERMS}.get(model.polygenic or "", ())
+        return {name: self.labelled(name) for name in names}
+
+    def labelled(self, term: str) -> Labelled:
+        """An unknown parent is the parent of nobody else."""
+        if term == POLYGENIC:
+            return Labelled(self.ids, self.group)
+        if self.pedigree is None:
+            raise InputError("A model with --polygenic family needs the parents. Give them with --pedigree.")
+        parents = self.pedigree.parents_of(self.ids)
+        sire, dam = np.where(parents == "", "\t" + self.ids[:, None], parents).T
+        return Labelled(
+            texts(dict(zip(FAMILY_TERMS, (sire, dam, sire + "\n" + dam), strict=True))[term]), self.group
+        )
+
+    def measured(self, model: Model) -> Measured:
+        measure, coded = FORMS[str(model.named.form)].measure, self._anchors.coded
+        if measure == MANHATTAN:
+            values = manhattan.distances(coded)
+            np.fill_diagonal(values, 0)
+        else:
+            geometry, products = self._geometry(model)
+            values = geometry.from_products(products, geometry.squares, measure)
+        return Measured(model, values, coded.group, len(coded.fill))
+
+    def kernel(self, measured: Measured, theta: float | None) -> tuple[Stored, Kernel]:
+        model, (relationship, means) = measured.model, measured.related(theta)
+        form = str(model.named.form)
+        if not FORMS[form].always_valid and not is_covariance(relationship.whole, KERNEL_ROUNDING):
+            raise InputError(
+                f"With theta {theta:g}, the {form} kernel has negative eigenvalues for these animals. "
+                "Raise --theta, or let gpkit estimate it."
+            )
+        if FORMS[form].measure == MANHATTAN:
+            geometry = Geometry(self._anchors, self._anchors.diagonal())
+        else:
+            geometry = self._geometry(model)[0]
+        return relationship, Kernel(geometry, form, measured.shape(theta), means)
+
+    @cached_property
+    def _anchors(self) -> Genomic:
+        if not isinstance(self.genomic, Genomic) or self.genomic.name != "vanraden":
+            raise InputError("Kernel models need --geno, and the default --kind.")
+        count = len(self.genomic)
+        require_memory(
+            44 * count**2 + self.genomic.coded.calls.packed.nbytes, f"A kernel of {count:,} animals"
+        )
+        return on_one_centre(self.genomic)
+
+    def _geometry(self, model: Model) -> tuple[Geometry, Floats]:
+        """With the products among the base animals: G, or what its leading components hold."""
+        if None not in self._kept:
+            g = self._anchors.matrix()
+            self._kept[None] = Geometry(self._anchors, g.diagonal().copy()), g
+        key = model.pca if model.named.on_components else None
+        if key not in self._kept:
+            components = leading_components(self._anchors, self._kept[None][1], model.pca)
+            products = dense.gram(components.scores.T)
+            self._kept[key] = Geometry(self._anchors, products.diagonal().copy(), components), products
+        return self._kept[key]
+
+
+def kernel_name(model: Model) -> str:
+    """With every setting but theta, so that stored variances show what they refer to."""
+    form = str(model.named.form)
+    settings = [f"{name}={getattr(model, name):g}" for name in FORMS[form].settings if name != "theta"]
+    return ",".join([form, *settings, *([f"pca={model.pca:g}"] if model.named.on_components else [])])

@@ -1,0 +1,103 @@
+"""A pedigree, checked and sorted so that parents come before their offspring."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpkit.data.findings import Findings
+from gpkit.data.labels import positions, texts
+from gpkit.numerics.arrays import Flags, Integers, Texts
+from gpkit.runtime.errors import InputError
+
+UNKNOWN = ""
+
+
+@dataclass(frozen=True)
+class Pedigree:
+    ids: Texts
+    parents: Integers  # animals x 2, the sire and the dam; -1 where unknown
+    depth: Integers  # the generations of known ancestors, ascending
+
+    @classmethod
+    def of(cls, source: str, rows: Texts, lines: Integers) -> "Pedigree":
+        """From rows of animal, sire and dam in any order. A parent needs no row of its own."""
+        ids = texts(own for own in dict.fromkeys(rows.T.ravel().tolist()) if own != UNKNOWN)
+        animal, *columns = positions(rows.T.ravel().tolist(), ids).reshape(3, -1)
+        listed, parents = np.column_stack(columns), np.full((len(ids), 2), -1)
+        parents[animal] = listed
+        for row in np.flatnonzero((parents[animal] != listed).any(axis=1))[:1]:
+            other = np.flatnonzero(animal == animal[row])[-1]
+            first, second = (
+                " x ".join(own or "unknown" for own in rows[place, 1:]) for place in (row, other)
+            )
+            raise InputError(
+                f"{source}: {rows[row, 0]} has two sets of parents, {first} on line {lines[row]} and "
+                f"{second} on line {lines[other]}. Keep one."
+            )
+        for row in np.flatnonzero((listed == animal[:, None]).any(axis=1))[:1]:
+            raise InputError(f"{source}, line {lines[row]}: {rows[row, 0]} is its own parent. Correct that.")
+        depth = _depths(parents)
+        if (depth < 0).any():
+            loop = " -> ".join(ids[_loop(parents, depth < 0)])
+            raise InputError(f"{source} has a loop, in which each is a parent of the next: {loop}. Break it.")
+        return cls(ids, parents, depth).select(np.argsort(depth, kind="stable"))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def generations(self) -> list[slice]:
+        ends = np.cumsum(np.bincount(self.depth)).tolist()
+        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    def select(self, animals: Integers) -> "Pedigree":
+        """These, in this order. Parents that are not among them become unknown."""
+        place = np.full(len(self) + 1, -1)
+        place[animals] = np.arange(len(animals))
+        return Pedigree(self.ids[animals], place[self.parents[animals]], self.depth[animals])
+
+    def with_founders(self, ids: Texts) -> "Pedigree":
+        """With those of these animals that it lacks, as unrelated ones."""
+        new = texts(dict.fromkeys(ids[positions(ids, self.ids) < 0]))
+        parents = np.vstack(
+            [np.full((len(new), 2), -1), np.where(self.parents < 0, -1, self.parents + len(new))]
+        )
+        return Pedigree(np.concatenate([new, self.ids]), parents, np.pad(self.depth, (len(new), 0)))
+
+    def ancestry(self, animals: Integers) -> Flags:
+        """These animals and all their ancestors."""
+        marked = np.zeros(len(self) + 1, bool)
+        marked[animals] = True
+        for span in reversed(self.generations):
+            marked[self.parents[span][marked[span]]] = True
+        return marked[:-1]
+
+    def parents_of(self, ids: Texts) -> Texts:
+        """The IDs of each one's sire and dam."""
+        parents = np.vstack([self.parents, [-1, -1]])[positions(ids, self.ids)]
+        return np.append(self.ids, UNKNOWN)[parents]
+
+    def flag_double_roles(self, findings: Findings) -> None:
+        """Normal in plants, and most likely a mistake in animals."""
+        both = np.intersect1d(*self.parents.T)
+        findings.flagged("animal", self.ids[both[both >= 0]], "both sire and dam")
+
+
+def _depths(parents: Integers) -> Integers:
+    """-1 for the animals in a loop, and their descendants."""
+    depth, waiting, generation = np.full(len(parents) + 1, -1), np.arange(len(parents)), 0
+    depth[-1] = 0  # stands for unknown parents
+    while (ready := (depth[parents[waiting]] >= 0).all(axis=1)).any():
+        depth[waiting[ready]], waiting, generation = generation, waiting[~ready], generation + 1
+    return depth[:-1]
+
+
+def _loop(parents: Integers, unplaced: Flags) -> list[int]:
+    path: dict[int, None] = {}
+    animal = int(unplaced.argmax())
+    while animal not in path:
+        path[animal] = None
+        animal = next(int(own) for own in parents[animal] if own >= 0 and unplaced[own])
+    trail = list(path)
+    return [animal, *reversed(trail[trail.index(animal) :])]

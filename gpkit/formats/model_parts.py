@@ -1,0 +1,164 @@
+"""The predictors of a .model and the relationships that they read, as JSON that names arrays."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpkit.data.labels import texts
+from gpkit.formats.archive import Archive, Arrays
+from gpkit.model.predictor import Basis, Certainty, Inputs, Link, Predictor, Target
+from gpkit.model.spec import GENETIC, LARGEST_DEGREE
+from gpkit.numerics.arrays import Array, Integers, Texts
+from gpkit.numerics.packed import Calls
+from gpkit.relationships.base import Base
+from gpkit.relationships.forms import FORMS, Shape
+from gpkit.relationships.genomic import Genomic
+from gpkit.relationships.geometry import Components, Geometry, on_one_centre
+from gpkit.relationships.interface import Blocks
+from gpkit.relationships.kernel import Kernel, Kernelled
+from gpkit.relationships.labelled import Labelled
+
+Entry = dict[str, Any]
+Shared = TypeVar("Shared")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Predictors that have the same relationships."""
+
+    terms: Mapping[str, Blocks]  # among the training animals; none in marker space
+    predictors: Mapping[Target, Predictor]
+
+
+def described(part: Part, arrays: Arrays) -> Entry:
+    return {
+        "terms": {name: _term(own, arrays) for name, own in part.terms.items()},
+        "predictors": [target._asdict() | _predictor(own, arrays) for target, own in part.predictors.items()],
+    }
+
+
+def _term(term: Blocks, arrays: Arrays) -> Entry:
+    if isinstance(term, Labelled):
+        return {"type": "labelled", "labels": term.labels.tolist()}
+    if isinstance(term, Genomic):
+        coded = term.coded
+        own: dict[str, Array] = {"calls": coded.calls.packed, "group": coded.group}
+        own |= {"centre_products": coded.centre_products, "squares": coded.filled_squares}
+        return {"type": "genomic", **_added("training", own, arrays)}
+    assert isinstance(term, Kernelled)
+    kernel, geometry = term.kernel, term.kernel.geometry
+    return {
+        "type": "kernel",
+        "form": kernel.form,
+        "shape": asdict(kernel.shape),
+        "anchors": _term(geometry.anchors, arrays),
+        "components": geometry.components and _added("kernel", vars(geometry.components), arrays),
+        **_added(
+            "kernel", {"places": term.places, "means": kernel.means, "squares": geometry.squares}, arrays
+        ),
+    }
+
+
+def _predictor(predictor: Predictor, arrays: Arrays) -> Entry:
+    links = [
+        {"term": term, **_added("link", {"columns": columns, "loading": loading}, arrays)}
+        for term, columns, loading in predictor.inputs.links
+    ]
+    entry = {"inputs": {"links": links, "variances": dict(predictor.inputs.variances)}}
+    entry |= _added("trait", {"weights": predictor.weights}, arrays)
+    if not (own := predictor.certainty):
+        return entry
+    bands = [arrays.add("basis", band) for band in own.basis.bands]
+    return entry | {"basis": bands} | _added("trait", {"scale": own.scale, "fixed": own.fixed}, arrays)
+
+
+def _added(folder: str, named: Mapping[str, Array | None], arrays: Arrays) -> Entry:
+    return {name: None if own is None else arrays.add(f"{folder}/{name}", own) for name, own in named.items()}
+
+
+class PartReader:
+    """Checks every shape and index, and raises one of archive.DAMAGE if any is wrong."""
+
+    def __init__(self, archive: Archive, base: Base) -> None:
+        self.array, self.base = archive.array, base
+        self._made: dict[str, Any] = {}
+
+    def part(self, entry: Entry) -> Part:
+        readers = {"labelled": self._labelled, "genomic": self._genomic, "kernel": self._kernelled}
+        terms = {name: readers[own["type"]](own) for name, own in entry["terms"].items()}
+        targets = [Target(*(str(own[name]) for name in Target._fields)) for own in entry["predictors"]]
+        predictors = (self._predictor(own, terms) for own in entry["predictors"])
+        return Part(terms, dict(zip(targets, predictors, strict=True)))
+
+    def _labelled(self, entry: Entry) -> Blocks:
+        return Labelled(listed(entry["labels"]), np.zeros(len(entry["labels"]), int))
+
+    def _genomic(self, entry: Entry, centred: Callable[[Genomic], Genomic] = lambda own: own) -> Genomic:
+        base, groups = self.base, len(self.base.fill)
+        group = self._indices(entry["group"], None, groups)
+        animals = len(group)
+        calls = Calls(self.array(entry["calls"], "u1", len(base.markers), -(-animals // 4)), animals)
+        coded = centred(Genomic(base, base.coded(calls.checked(), group))).coded
+        products = self.array(entry["centre_products"], "<f8", animals, groups)
+        return Genomic(base, coded.with_moments(products, self.array(entry["squares"], "<f8", animals)))
+
+    def _kernelled(self, entry: Entry) -> Blocks:
+        anchors = self._once(entry["anchors"], lambda own: self._genomic(own, on_one_centre))
+        count, components, given = len(anchors), None, entry["shape"]
+        if own := entry["components"]:
+            projection = self.array(own["projection"], "<f8", count, None)
+            components = Components(projection, self.array(own["scores"], "<f8", *projection.shape))
+        geometry = Geometry(anchors, self.array(entry["squares"], "<f8", count), components)
+        shape = Shape(given["theta"] and float(given["theta"]), int(given["degree"]), float(given["coef0"]))
+        if shape.degree > LARGEST_DEGREE or ("theta" in FORMS[entry["form"]].settings and not shape.theta):
+            raise ValueError("its kernel is not valid")
+        means = self.array(entry["means"], "<f8", count, len(self.base.fill))
+        places = self._indices(entry["places"], None, count)
+        return Kernelled(Kernel(geometry, entry["form"], shape, means), anchors, places)
+
+    def _predictor(self, entry: Entry, terms: Mapping[str, Blocks]) -> Predictor:
+        weights = self.array(entry["weights"], "<f8", None)
+        links = tuple(self._link(own, terms, len(weights)) for own in entry["inputs"]["links"])
+        variances = {term: float(own) for term, own in entry["inputs"]["variances"].items()}
+        if set(variances) != {link.term for link in links}:
+            raise ValueError("its terms do not match")
+        inputs = self._once(entry["inputs"], lambda _: Inputs(links, variances))
+        if "basis" not in entry:
+            return Predictor(inputs, weights)
+        bands = tuple(self.array(name, "<f4", None, None) for name in entry["basis"])
+        if max(band.shape[1] for band in bands) != len(weights):
+            raise ValueError("a trait does not match its basis")
+        scale = self.array(entry["scale"], "<f8", sum(map(len, bands)))
+        fixed = self.array(entry["fixed"], "<f4", None, len(weights))
+        return Predictor(
+            inputs, weights, Certainty(self._once(entry["basis"], lambda _: Basis(bands)), scale, fixed)
+        )
+
+    def _link(self, entry: Entry, terms: Mapping[str, Blocks], width: int) -> Link:
+        if entry["columns"] is None:
+            if terms or width != len(self.base.markers):
+                raise ValueError("its effects do not match its markers")
+            return Link(GENETIC, None)
+        loading = entry["loading"] and self.array(entry["loading"], "<f8", width)
+        return Link(entry["term"], self._indices(entry["columns"], width, len(terms[entry["term"]])), loading)
+
+    def _indices(self, name: str, length: int | None, limit: int) -> Integers:
+        indices = self.array(name, "<i8", length)
+        if indices.min() < 0 or indices.max() >= limit:
+            raise ValueError(f"{name} is out of range")
+        return indices
+
+    def _once(self, entry: Any, make: Callable[[Any], Shared]) -> Shared:
+        """What predictors share is one object, so that its work is done once."""
+        if (key := json.dumps(entry)) not in self._made:
+            self._made[key] = make(entry)
+        return self._made[key]
+
+
+def listed(items: Any, count: int | None = None) -> Texts:
+    if count not in (None, len(items)):
+        raise ValueError("a list has the wrong length")
+    return texts(map(str, items))

@@ -1,0 +1,74 @@
+"""Where the base animals lie, and other animals relative to them: what every kernel is a function of."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpkit.numerics import dense, manhattan
+from gpkit.numerics.arrays import Floats
+from gpkit.relationships.forms import DISTANCE, MANHATTAN, PRODUCT
+from gpkit.relationships.genomic import Genomic
+from gpkit.runtime.budget import in_parallel, spans
+from gpkit.runtime.progress import log, step
+
+SINGLE_EIGEN = 2000  # from this size on, components are found in float32 at half the time
+ZERO_EIGENVALUE = {np.float64: 1e-11, np.float32: 3e-7}  # of the largest
+
+
+@dataclass(frozen=True)
+class Components:
+    projection: Floats  # an animal's scores are its G with the base animals, times this
+    scores: Floats  # of the base animals
+
+
+@dataclass(frozen=True)
+class Geometry:
+    anchors: Genomic  # the base animals, centred on the mean of all populations
+    squares: Floats  # each one's product with itself
+    components: Components | None = None
+
+    def measured(self, animals: Genomic, measure: str) -> tuple[Floats, Floats]:
+        """Between these animals and the anchors, and between each and itself."""
+        if measure == MANHATTAN:
+            return manhattan.distances(animals.coded, self.anchors.coded), np.zeros(len(animals))
+        products, squares = animals.cross(self.anchors), animals.diagonal()
+        if self.components:
+            scores = products @ self.components.projection
+            products, squares = scores @ self.components.scores.T, np.square(scores).sum(axis=1)
+        return self.from_products(products, squares, measure), squares * (measure == PRODUCT)
+
+    def from_products(self, products: Floats, squares: Floats, measure: str) -> Floats:
+        if measure == PRODUCT:
+            return products
+        out, divisor = np.empty_like(products), self.anchors.base.divisor
+
+        def convert(rows: slice) -> None:
+            lengths = squares[rows, None] + self.squares
+            squared = lengths - 2 * products[rows]
+            squared[squared < 1e-6 * lengths] = 0  # rounding, which the root would enlarge
+            out[rows] = np.sqrt(divisor * squared) if measure == DISTANCE else divisor * squared
+
+        in_parallel(convert, spans(len(out), 2**17 // len(self.squares)))
+        return out
+
+
+def on_one_centre(relationship: Genomic) -> Genomic:
+    """Kernels are built on all animals together, and only then centred within populations."""
+    coded = relationship.coded
+    centre = np.broadcast_to(coded.centre[-1], coded.centre.shape)
+    return Genomic(relationship.base, replace(coded, centre=centre)) if len(centre) > 1 else relationship
+
+
+def leading_components(anchors: Genomic, g: Floats, share: float) -> Components:
+    """The fewest that hold this share of G's trace."""
+    with step("Principal components"):
+        kind = np.float32 if min(len(g), anchors.feature_count) > SINGLE_EIGEN else np.float64
+        features = anchors.features(slice(None)) if anchors.feature_count < len(g) / 2 else None
+        values, vectors = dense.eigen((g if features is None else dense.gram(features)).astype(kind))
+        values, vectors = values[::-1].astype(float), vectors[:, ::-1]
+        real = int((values > ZERO_EIGENVALUE[kind] * values[0]).sum())
+        count = min(int(np.searchsorted(np.cumsum(values[:real]), share * values[:real].sum())) + 1, real)
+        roots, leading = np.sqrt(values[:count]), vectors[:, :count].astype(float)
+        projection = leading / roots if features is None else features @ leading / roots**2
+    log.info("%s principal components hold %g of the genomic variance.", f"{count:,}", share)
+    return Components(projection, g @ projection)

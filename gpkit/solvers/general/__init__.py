@@ -1,0 +1,1 @@
+"""Any sum of terms S (x) K: several traits or lines, further genetic terms, known errors."""

@@ -1,0 +1,1 @@
+"""One trait, one relationship and independent factors: the main job, tuned for speed."""
