@@ -18,11 +18,16 @@ __all__ = [
     "InputError",
     "Result",
     "__version__",
+    "blend",
     "build_grm",
     "fit",
     "predict",
+    "report",
     "simulate",
+    "validate",
 ]
+
+Source = Result | str | PathLike[str]  # a finished run, or a path
 
 
 def fit(**options: Any) -> Result:
@@ -30,11 +35,27 @@ def fit(**options: Any) -> Result:
     return commands.FIT(options)
 
 
-def predict(model: Result | str | PathLike[str] | None = None, **options: Any) -> Result:
+def predict(model: Source | None = None, **options: Any) -> Result:
     """Give newly genotyped animals their breeding values and reliabilities, from a .model alone."""
     return commands.PREDICT(
         {"model": model.files[".model"] if isinstance(model, Result) else model, **options}
     )
+
+
+def validate(**options: Any) -> Result:
+    """Measure accuracy and bias on held-out animals, and compare models."""
+    return commands.VALIDATE(options)
+
+
+def blend(*tables: Source, validation: Source | None = None, **options: Any) -> Result:
+    """Average the breeding values of several models, with weights that are given or learned."""
+    paths = [own.files[".gebv.tsv"] if isinstance(own, Result) else own for own in tables]
+    return commands.BLEND({"tables": paths or None, "validation": _prefix(validation), **options})
+
+
+def report(prefix: Source | None = None, **options: Any) -> Result:
+    """Write the HTML page of a finished run."""
+    return commands.REPORT({"prefix": _prefix(prefix), **options})
 
 
 def build_grm(**options: Any) -> Result:
@@ -45,3 +66,7 @@ def build_grm(**options: Any) -> Result:
 def simulate(**options: Any) -> Result:
     """Make genotypes, records, a pedigree and true breeding values."""
     return commands.SIMULATE(options)
+
+
+def _prefix(source: Source | None) -> Source | None:
+    return source.prefix if isinstance(source, Result) else source

@@ -119,14 +119,14 @@ class Evaluation:
         )
 
 
-def stated(fits: Sequence[Fit]) -> Given:
-    """For fitting other records at the same variances and theta."""
+def stated(fits: Sequence[Fit], given: Given | None = None) -> Given:
+    """For fitting other records at the same variances and theta. `given` has any that the fits did not need."""
     rows = {
         component.names: Stated(float(estimate), theta=fit.theta.value if fit.theta else np.nan)
         for fit in fits
         for component, estimate in zip(fit.variances.components, fit.variances.estimates, strict=True)
     }
-    return Given.of("The fit to all training records", rows)
+    return Given.of("The fit to the training records", {**(given.rows if given else {}), **rows})
 
 
 def in_own_level(

@@ -51,18 +51,20 @@ class Evaluator:
             given.theta(job[0].name, kernel_name(self.model)) for job in jobs
         )
 
-    def evaluate(self, traits: Sequence[Observations], given: Given | None = None) -> Iterator[Evaluation]:
+    def evaluate(
+        self, traits: Sequence[Observations], given: Given | None = None, rough: bool = False
+    ) -> Iterator[Evaluation]:
         """One for each relationship: an estimated theta gives each fit its own."""
-        jobs = self.jobs(traits)
+        jobs, method = self.jobs(traits), replace(self.method, rough=rough)
         if not self._theta_is_open:
-            yield self._fitted(jobs, self._settled, given, None)
+            yield self._fitted(jobs, self._settled, given, method)
             return
         for job in jobs:
             start, value = None, given and given.theta(job[0].name, kernel_name(self.model))
             if given and not value:
                 raise InputError(f"{given.source} has no theta for {self.model.label}. Give --theta.")
             found, start = (Theta(value), None) if value else self._searched(job)
-            yield self._fitted([job], self._prepared(found), given, start)
+            yield self._fitted([job], self._prepared(found), given, replace(method, start=start))
 
     def method_at(self, evaluation: Evaluation, given: Given) -> Method:
         main = evaluation.terms.get(GENETIC)
@@ -116,11 +118,10 @@ class Evaluator:
         )
 
     def _fitted(
-        self, jobs: list[Job], prepared: Evaluation, given: Given | None, start: Lookup | None
+        self, jobs: list[Job], prepared: Evaluation, given: Given | None, method: Method
     ) -> Evaluation:
-        method = replace(self.method, start=start)
         if given:
-            method = self.method_at(prepared, given)
+            method = replace(method, given=self.method_at(prepared, given).given)
             for own in (own for job in jobs for own in job if len(own)):
                 others = [effect.name for effect in own.random] + ([] if own.known_errors else [RESIDUAL])
                 given.refuse_other_terms(own.name, [*prepared.terms, *others])

@@ -4,6 +4,7 @@ import logging
 import shutil
 import sys
 import textwrap
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -33,7 +34,7 @@ class _Lines(logging.Handler):
 @contextmanager
 def displayed(quiet: bool) -> Iterator[Callable[[Result], None]]:
     """Yields what shows the finished result."""
-    terminal = sys.stderr.isatty() and not quiet
+    terminal, started = sys.stderr.isatty() and not quiet, time.perf_counter()
 
     def finish(result: Result) -> None:
         if quiet:
@@ -44,7 +45,7 @@ def displayed(quiet: bool) -> Iterator[Callable[[Result], None]]:
             for overview in result.overviews:
                 say(f"\n{overview.text()}")
         suffixes = " ".join(result.files)
-        say(f"\nWrote {result.summary['options']['out']} + {suffixes} in {result.summary['seconds']:.1f} s")
+        say(f"\nWrote {result.prefix} + {suffixes} in {time.perf_counter() - started:.1f} s")
 
     progress.log.addHandler(handler := _Lines(logging.WARNING if quiet else logging.INFO))
     token = progress.display.set(_bar if terminal else progress.display.get())

@@ -54,7 +54,7 @@ class Table:
     def labels(self, name: str) -> Texts:
         """The column as levels of a factor, with '' where it is missing."""
         cells = self.text(name)
-        label = {cell: _plain_label(cell) for cell in self._present(cells)}
+        label = {cell: plain_label(cell) for cell in self._present(cells)}
         spelling: dict[str, str] = {}
         for cell in sorted(label):
             if (first := spelling.setdefault(label[cell].casefold(), label[cell])) != label[cell]:
@@ -132,7 +132,7 @@ class Table:
                 )
 
 
-def _plain_label(cell: str) -> str:
+def plain_label(cell: str) -> str:
     """Programs write a whole number as 1 or 1.0, and an accented letter as one character or two."""
     return WHOLE.sub(r"\1", unicodedata.normalize("NFKC", cell))
 

@@ -26,6 +26,7 @@ MARKER_TEXTS = ("name", "chromosome", "allele", "other_allele")
 @dataclass(frozen=True)
 class StoredModel:
     label: str
+    additive: bool
     population_column: str | None
     base: Base
     parts: list[Part]
@@ -47,6 +48,7 @@ def write_model(path: Path, model: StoredModel) -> None:
         "format_version": VERSION,
         "gpkit": __version__,
         "label": model.label,
+        "additive": model.additive,
         "kind": base.kind,
         "population_column": model.population_column,
         "populations": base.populations.tolist(),
@@ -75,7 +77,9 @@ def read_model(path: Path) -> StoredModel:
         }
         if not counts or {target.trait for part in parts for target in part.predictors} != set(counts):
             raise ValueError("its traits do not match")
-        return StoredModel(str(header["label"]), column and str(column), base, parts, ids, counts)
+        return StoredModel(
+            str(header["label"]), bool(header["additive"]), column and str(column), base, parts, ids, counts
+        )
 
 
 @contextmanager

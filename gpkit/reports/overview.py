@@ -11,6 +11,10 @@ from gpkit.numerics.arrays import Array
 from gpkit.runtime.errors import printable
 
 BEST_ROWS = 6
+NOT_INHERITED = "Values from a non-linear kernel may hold parts that offspring do not inherit."
+WITHIN_POPULATIONS = (
+    "Values are deviations from each animal's own population, and do not compare across them."
+)
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,7 @@ def best_animals(gebv: Mapping[str, Array], caveat: str = "") -> Overview:
         populations, group = levels_of(gebv["population"][rows])
         each = max(BEST_ROWS // len(populations), 1)
         rows = np.concatenate([rows[group == own][:each] for own in range(len(populations))])
-        note = (
-            "Values are deviations from each animal's own population. They do not compare across populations."
-        )
+        note = WITHIN_POPULATIONS
     names = [name for name in ("id", "population", "gebv", "reliability", "records") if name in gebv]
     columns = {name: gebv[name][rows[: 2 * BEST_ROWS if note else BEST_ROWS]] for name in names}
     return Overview(f"Highest values of {shown(gebv['trait'][0])}", columns, f"{note}\n{caveat}".strip())

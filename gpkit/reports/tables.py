@@ -36,6 +36,10 @@ def by_column(rows: Iterable[Sequence[Any]], names: Sequence[str]) -> dict[str, 
     return {name: [row[place] for row in listed] for place, name in enumerate(names)}
 
 
+def from_rows(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[str, list[Any]]:
+    return {name: [row[name] for row in rows] for name in names}
+
+
 def stacked(tables: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
     """One table below another. A single value stands for a whole column."""
 

@@ -32,7 +32,7 @@ class Method:
     iterations: int = 200
     held_bytes: int = 0  # by the genotypes or the stored matrix
     reliabilities: bool = True
-    rough: bool = False  # only the likelihood will be used
+    rough: bool = False  # only the likelihood will be used or, at given variances, only the values
 
 
 class Evaluated(Protocol):

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import Any
 
 from gpkit.workflows.options.models import FitOptions, GrmOptions, PredictOptions
-from gpkit.workflows.options.shared import Common
+from gpkit.workflows.options.shared import Basic, Common
 from gpkit.workflows.options.simulate import SimulateOptions
+from gpkit.workflows.options.validation import BlendOptions, ReportOptions, ValidateOptions
 from gpkit.workflows.result import Result
 from gpkit.workflows.settings import resolve
 
@@ -18,17 +19,19 @@ class Command:
     """Its module has the function `work(options, run)`, and lists what that may write in OUTPUTS."""
 
     name: str
-    options: type[Common]
+    options: type[Basic]
     description: str
     examples: tuple[str, ...]
 
     def __call__(self, arguments: Mapping[str, Any]) -> Result:
         return self.run(resolve(self.options, arguments))
 
-    def run(self, settings: Common) -> Result:
+    def run(self, settings: Basic) -> Result:
         # Idle BLAS threads would otherwise spin for a while on the cores that gpkit's own threads need.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
         module = import_module(f"gpkit.workflows.{self.name.replace('-', '_')}")
+        if not isinstance(settings, Common):  # it leaves no log and no summary
+            return module.work(settings)
         from gpkit.workflows.run import running
 
         with running(self.name, settings, module.OUTPUTS) as run:
@@ -55,6 +58,27 @@ PREDICT = Command(
         "lines.model --geno chicks.bed --animals chicks.csv --out chicks",
     ),
 )
+VALIDATE = Command(
+    "validate",
+    ValidateOptions,
+    "Measure accuracy and bias on held-out animals, and compare models.",
+    (
+        "--geno hens.bed --pheno eggs.csv --trait eggs --kfold 5 --out check",
+        "--config weekly.yaml --model gblup,rbf --holdout generation=5 --training combinations --out check",
+    ),
+)
+BLEND = Command(
+    "blend",
+    BlendOptions,
+    "Average the breeding values of several models, with weights that are given or learned.",
+    (
+        "gblup.gebv.tsv rbf.gebv.tsv --weights 0.7,0.3 --out mix",
+        "gblup.gebv.tsv rbf.gebv.tsv --validation check --out mix",
+    ),
+)
+REPORT = Command(
+    "report", ReportOptions, "Write the HTML page of a finished run.", ("run", "run --out pages/week12")
+)
 BUILD_GRM = Command(
     "build-grm",
     GrmOptions,
@@ -67,4 +91,4 @@ SIMULATE = Command(
     "Make genotypes, records, a pedigree and true breeding values by gene dropping.",
     ("--design layers --out layers", "--animals 600 --markers 2000 --candidates 90 --out small"),
 )
-COMMANDS = (FIT, PREDICT, BUILD_GRM, SIMULATE)
+COMMANDS = (FIT, PREDICT, VALIDATE, BLEND, REPORT, BUILD_GRM, SIMULATE)

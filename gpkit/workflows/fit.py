@@ -12,7 +12,7 @@ from gpkit.formats.model_file import StoredModel, write_model
 from gpkit.formats.model_parts import Part
 from gpkit.model.predictor import Target, Values
 from gpkit.model.result import Fit
-from gpkit.model.spec import GENETIC
+from gpkit.model.spec import GENETIC, Model
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.relationships.base import profiles_of
 from gpkit.relationships.genomic import Genomic
@@ -20,7 +20,7 @@ from gpkit.relationships.interface import Blocks
 from gpkit.relationships.kernel import Kernelled
 from gpkit.reports import fits as reports
 from gpkit.reports import tables
-from gpkit.reports.overview import Overview, best_animals, fit_overview
+from gpkit.reports.overview import NOT_INHERITED, Overview, best_animals, fit_overview
 from gpkit.runtime.progress import step
 from gpkit.workflows.options.models import FitOptions
 from gpkit.workflows.run import Run
@@ -28,7 +28,6 @@ from gpkit.workflows.study import Study, models_of, read_study
 
 TABLES = ("gebv", "levels", "variances", "parameters", "fixed", "random", "effects", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), ".model")
-NOT_INHERITED = "This kernel is not additive: its values may hold parts that offspring do not inherit."
 
 
 @dataclass
@@ -71,7 +70,7 @@ def work(options: FitOptions, run: Run) -> None:
     table = tables.gebv_table(roster, model.label, targets, values, counts)
     with step("Writing"):
         if isinstance(genomic := cohort.relationship, Genomic):
-            stored = _stored(study, genomic, model.label, results.parts, counts)
+            stored = _stored(study, genomic, model, results.parts, counts)
             run.write_meanwhile(".model", lambda path: write_model(path, stored))
             if results.effects:
                 run.write("effects", tables.effect_table(genomic.base, results.effects))
@@ -113,11 +112,19 @@ def _stored_terms(evaluation: Evaluation) -> dict[str, Blocks]:
 
 
 def _stored(
-    study: Study, genomic: Genomic, label: str, parts: list[Part], counts: Mapping[str, Integers]
+    study: Study, genomic: Genomic, model: Model, parts: list[Part], counts: Mapping[str, Integers]
 ) -> StoredModel:
     base, cohort = genomic.base, study.cohort
     if len(base.populations) and not base.profiles:
         base = replace(base, profiles=profiles_of(genomic.coded.calls, cohort.group, len(base.populations)))
     recorded = np.any(list(counts.values()), axis=0)
     records = {trait: own[recorded] for trait, own in counts.items()}
-    return StoredModel(label, study.options.population, base, parts, cohort.ids[recorded], records)
+    return StoredModel(
+        model.label,
+        model.named.additive,
+        study.options.population,
+        base,
+        parts,
+        cohort.ids[recorded],
+        records,
+    )

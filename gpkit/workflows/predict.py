@@ -13,7 +13,7 @@ from gpkit.relationships.geometry import on_one_centre
 from gpkit.relationships.interface import Blocks
 from gpkit.relationships.kernel import Kernelled
 from gpkit.relationships.labelled import Labelled
-from gpkit.reports.overview import best_animals
+from gpkit.reports.overview import NOT_INHERITED, best_animals
 from gpkit.reports.tables import Roster, gebv_table, level_table
 from gpkit.runtime.errors import InputError
 from gpkit.workflows import inputs
@@ -45,7 +45,8 @@ def work(options: PredictOptions, run: Run) -> None:
         run.write("levels", level_table(roster, targets, values))
     run.write_findings()
     run.write("gebv", gebv)
-    run.show(best_animals(gebv))
+    run.summary["additive"] = model.additive
+    run.show(best_animals(gebv, "" if model.additive else NOT_INHERITED))
 
 
 def _predicted(part: Part, relations: Relations, genomic: Genomic) -> Values:

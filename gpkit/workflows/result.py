@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Result:
+    prefix: Path
     summary: dict[str, Any] = field(default_factory=dict)  # as in PREFIX.summary.json
     files: dict[str, Path] = field(default_factory=dict)  # by suffix, such as '.gebv.tsv'
     overviews: "list[Overview]" = field(default_factory=list, repr=False)

@@ -16,6 +16,7 @@ import numpy as np
 
 from gpkit.data.findings import Finding, Findings
 from gpkit.formats.delimited import Columns, write_table
+from gpkit.formats.saved import SUMMARY, Saved
 from gpkit.reports.overview import Overview
 from gpkit.reports.tables import by_column
 from gpkit.runtime import budget
@@ -27,13 +28,13 @@ from gpkit.workflows.options.shared import Common
 from gpkit.workflows.result import Result
 from gpkit.workflows.settings import declared, flag
 
-SUMMARY = ".summary.json"
+PAGE = ".report.html"
 LOG = ".log"
 
 
 class Run:
     def __init__(self, outputs: Outputs, suffixes: Sequence[str], background: ThreadPoolExecutor) -> None:
-        self.outputs, self.findings, self.result = outputs, Findings(), Result()
+        self.outputs, self.findings, self.result = outputs, Findings(), Result(outputs.prefix)
         self.summary = self.result.summary
         self.destinations = [with_suffix(outputs.prefix, suffix) for suffix in (*suffixes, LOG, SUMMARY)]
         self.inputs: dict[Path, Future[dict[str, Any]]] = {}
@@ -71,6 +72,15 @@ class Run:
         self.write("qc", by_column(self.findings.rows, Finding._fields))
         self.summary["quality_control"] = self.findings.counts()
 
+    def write_page(self) -> None:
+        """From the tables that are written by now."""
+        from gpkit.reports.page import page_of
+
+        inputs = [fingerprint.result() for fingerprint in self.inputs.values()]
+        summary = _plain(self.summary | {"outputs": list(self.outputs.suffixes), "inputs": inputs})
+        page = page_of(Saved(summary, self.outputs.path))
+        self.outputs.path(PAGE).write_text(page, encoding="utf-8", errors="replace")
+
     def show(self, overview: Overview) -> None:
         if overview.rows():
             self.result.overviews.append(overview)
@@ -81,7 +91,7 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
     started, clock = datetime.now(UTC), time.perf_counter()
     values = {name: getattr(options, name) for name in declared(options)}
     with (
-        _explained(options.out),
+        explained(options.out),
         staged(options.out) as outputs,
         _kept_log() as lines,
         budget.limited_to(options.threads, options.memory) as limits,
@@ -126,7 +136,7 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         )
         outputs.path(LOG).write_text("\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace")
         outputs.path(SUMMARY).write_text(json.dumps(run.summary, indent=2) + "\n", encoding="utf-8")
-        outputs.publish(stale=run.earlier)
+        outputs.publish(stale=[*run.earlier, PAGE] if run.earlier else [])  # report may have added the page
         run.result.files = {suffix: with_suffix(options.out, suffix) for suffix in outputs.suffixes}
 
 
@@ -144,7 +154,7 @@ def _earlier_outputs(command: str, prefix: Path) -> list[str]:
 
 
 @contextmanager
-def _explained(prefix: Path) -> Iterator[None]:
+def explained(prefix: Path) -> Iterator[None]:
     """Readers explain their own failures, so an OSError here comes from writing."""
     try:
         yield

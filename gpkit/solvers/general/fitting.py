@@ -59,7 +59,7 @@ def fit_jointly(responses: Sequence[Observations], training: Training, method: M
     with explained_for(names):
         outcome = system.settle(method, assembly.in_problem_units)
         factored = system.at(outcome.solved_at)
-    traces = factored.traces if method.reliabilities or not method.given else None
+    traces = factored.traces if not (method.rough and method.given) else None
     (coefficients, root), projected = factored.fixed_effects(), factored.projected_y
     if rotation := system.rotation:
         coefficients, root = coefficients[rotation.fixed_columns], root[:, rotation.fixed_columns]

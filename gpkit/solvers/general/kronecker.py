@@ -19,9 +19,10 @@ from gpkit.relationships.stored import Stored
 from gpkit.runtime.progress import step
 from gpkit.solvers.general.assembly import Assembly
 from gpkit.solvers.general.terms import Problem, Slot
+from gpkit.solvers.system import Method
 
 ITERATIONS = 8  # that a fit typically takes
-EIGEN_COST = 12  # in Cholesky factorisations of three times the size
+EIGEN_COST = 12  # times n^3, where an evaluation in record space costs N^3 / 2
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Rotation:
         return self.vectors @ vectors.reshape(-1, len(self.vectors), vectors.shape[1])
 
 
-def rotation_pays(assembly: Assembly) -> bool:
+def rotation_pays(assembly: Assembly, method: Method) -> bool:
     problem, traits, animals = assembly.problem, len(assembly.responses), len(np.unique(assembly.places))
     if [term.name for term in problem.terms] != [GENETIC, RESIDUAL] or np.ptp(assembly.roots):
         return False
@@ -45,8 +46,9 @@ def rotation_pays(assembly: Assembly) -> bool:
     if len(genetic.slots) > 1 or len(residual.keys) < traits or residual.levels != animals:
         return False
     columns = traits * animals - problem.size + problem.fixed.shape[1]
-    rotated_cost = EIGEN_COST * animals**3 + ITERATIONS * 4 * traits * animals * columns**2
-    return bool(rotated_cost < ITERATIONS * problem.size**3 / 2)
+    evaluations = 2 if method.given and method.reliabilities else 0 if method.given else ITERATIONS
+    rotated_cost = EIGEN_COST * animals**3 + evaluations * 4 * traits * animals * columns**2
+    return bool(rotated_cost < evaluations * problem.size**3 / 2)
 
 
 def rotated(assembly: Assembly) -> Rotation:

@@ -28,7 +28,7 @@ class DenseSystem(system.System[Factored]):
         self.assembly, size = assembly, assembly.problem.size
         held = method.held_bytes + sum(own.nbytes for own in assembly.training.matrices.values())
         self.rotation, job = None, f"Fitting {size:,} records together"
-        if not method.given and kronecker.rotation_pays(assembly):
+        if kronecker.rotation_pays(assembly, method):
             animals = len(np.unique(assembly.places))
             cells = animals * len(assembly.responses)
             require_memory(held + 32 * animals**2 + 48 * cells * (cells - size), job)

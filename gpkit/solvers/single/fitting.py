@@ -1,5 +1,7 @@
 """Fitting traits one by one, sharing what can be shared."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpkit.model.observations import Observations
@@ -34,7 +36,9 @@ def fit_traits(traits: list[Observations], training: Training, method: Method) -
             own.certainty.basis for fit in fits.values() for own in fit.predictors.values() if own.certainty
         }
         held = method.held_bytes + sum(band.nbytes for basis in bases for band in basis.bands)
-        chosen = plan.choose(group[0], len(group), features, len(training.animals), held, method.rough)
+        chosen = plan.choose(
+            group[0], len(group), features, len(training.animals), replace(method, held_bytes=held)
+        )
         fits |= {
             fit.responses[0].name: fit for fit in _fit_group(_in_one_order(group), training, chosen, method)
         }
@@ -84,7 +88,7 @@ def _fit_one(
         outcome = system.settle(method, lambda lookup: lookup(components) / units)
         factored = system.at(outcome.solved_at)
     residual = outcome.solved_at[-1]
-    unexplained = residual * factored.traces[-1] if method.reliabilities or not method.given else np.nan
+    unexplained = residual * factored.traces[-1] if not (method.rough and method.given) else np.nan
     used, projected = np.where(outcome.estimates > 0, outcome.solved_at, 0), factored.projected_y[:, 0]
     coefficients, root = factored.fixed_effects()
     errors = np.linalg.norm(setup.scaled.design.transform @ root.T, axis=1)

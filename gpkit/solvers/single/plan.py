@@ -7,7 +7,7 @@ import numpy as np
 from gpkit.model.observations import Observations
 from gpkit.relationships.interface import HasFeatures, Relationship
 from gpkit.runtime.budget import fits_in_memory, require_memory
-from gpkit.solvers.system import small
+from gpkit.solvers.system import Method, small
 
 WORTH_COMPRESSING = 0.6  # rows after, for each row before
 MANY_TRAITS = 5  # an eigendecomposition costs about as much as this many fits by Cholesky
@@ -38,9 +38,9 @@ def use_marker_space(traits: list[Observations], relationship: Relationship) -> 
 
 
 def choose(
-    observations: Observations, traits: int, features: int | None, training: int, held: int, rough: bool
+    observations: Observations, traits: int, features: int | None, training: int, method: Method
 ) -> Plan:
-    """`features` is their number in marker space; `held` is the bytes that the run holds already."""
+    """`features` is their number in marker space."""
     records, animals = len(observations), len(np.unique(observations.animal))
     columns = (features or animals) + effect_count(observations)
     rows = columns
@@ -56,11 +56,14 @@ def choose(
     else:
         rows = min(rows, records)
         entries = max(3 * columns**2, 2 * rows**2 + 2 * rows * columns)
-    held += 0 if features else 8 * training**2
+    held = method.held_bytes + (0 if features else 8 * training**2)
     needed = held + 8 * (entries + rows * (3 * fixed + 2 * widest))
     spectral = (
         not observations.random
-        and (rows <= small(rough) or (traits >= MANY_TRAITS and fixed < rows / 20))
+        and (
+            (rows <= small(method.rough) and not method.given)
+            or (traits >= MANY_TRAITS and fixed < rows / 20)
+        )
         and fits_in_memory(needed + 24 * rows**2)
     )
     require_memory(needed + (0 if spectral else 2 * traits * rows**2), f"Fitting {records:,} records")

@@ -21,16 +21,22 @@ from gpkit.workflows.settings import (
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Common:
+class Basic:
     """Every command"""
 
-    out: Path = option(PREFIX, "The start of every output's name.", MISSING)
     config: Path | None = option(FILE, "A YAML file whose keys are these flags. Flags win.")
+    quiet: bool = option(SWITCH, "Print only warnings and errors.")
+    given: frozenset[str] = frozenset()  # the options that the user set
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Common(Basic):
+    """Running"""
+
+    out: Path = option(PREFIX, "The start of every output's name.", MISSING)
     threads: int | None = option(number(1, 4096, whole=True), "By default, all that this job may use.")
     memory: int | None = option(MEMORY, "Such as 8G. By default, all that this job may use.")
     seed: int = option(number(0, 2**53, whole=True), "For everything that is drawn at random.", 1)
-    quiet: bool = option(SWITCH, "Print only warnings and errors.")
-    given: frozenset[str] = frozenset()  # the options that the user set
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -1,0 +1,172 @@
+"""How well predictions match records: within each cell of a population and a fold, and then averaged.
+
+Pooling the cells would count differences between their means as accuracy, or against it. The bootstrap
+resamples the animals of each cell, and all models share its samples, so that their differences are paired.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from gpkit.numerics.arrays import Flags, Floats, Integers
+from gpkit.runtime.budget import in_parallel, spans
+
+FEWEST = 5  # animals in a cell
+SAMPLE_ENTRIES = 2**18
+
+
+@dataclass(frozen=True)
+class Cell:
+    population: str
+    fold: str
+    repeat: int
+    observed: Floats
+    predicted: Floats  # models x animals
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A cell's figures, with a row for each model. NaN where there are none."""
+
+    cell: Cell
+    correlation: Floats
+    slope: Floats  # of the observed on the predicted
+    correlation_noise: Floats  # models x samples: each bootstrap sample's figure less the cell's
+    slope_noise: Floats
+    agreement: Floats  # models x models, the correlations of their predictions
+
+    @property
+    def correlation_se(self) -> Floats:
+        return (1 - self.correlation**2) / np.sqrt(max(len(self.cell.observed) - 2, 1))
+
+    def why_none(self, model: int) -> str:
+        if not np.isnan(self.correlation[model]):
+            return ""
+        if len(self.cell.observed) < FEWEST:
+            return f"under {FEWEST} animals"
+        return "constant predictions" if varies(self.cell.observed) else "constant records"
+
+
+class Difference(NamedTuple):
+    first: int
+    second: int
+    animals: int
+    agreement: float
+    value: float  # the first one's correlation less the second's
+    lower: float
+    upper: float
+
+
+def varies(values: Floats) -> Flags:
+    """Along the last axis, by more than rounding."""
+    return np.ptp(values, axis=-1) > 1e-9 * np.abs(values).max(axis=-1)
+
+
+def correlation(first: Floats, second: Floats) -> float:
+    both = ~np.isnan(first + second)
+    if both.sum() < FEWEST or not (varies(first[both]) and varies(second[both])):
+        return np.nan
+    return float(np.corrcoef(first[both], second[both])[0, 1])
+
+
+def scored(cell: Cell, samples: int, rng: Generator) -> Scored:
+    series = np.vstack([cell.observed, cell.predicted])
+    usable = varies(series) & (series.shape[1] >= FEWEST)
+    spread = np.where(usable, series.std(axis=1), np.nan)
+    standard = (series - series.mean(axis=1, keepdims=True)) / spread[:, None]
+    agreement = np.clip(standard @ standard.T / series.shape[1], -1, 1)
+    r, ratio = agreement[0, 1:], spread[0] / spread[1:]
+    sampled_r, sampled_slope = _bootstrap(np.nan_to_num(standard), samples, rng)
+    noises = sampled_r - r[:, None], (sampled_slope - r[:, None]) * ratio[:, None]
+    return Scored(
+        cell, r, r * ratio, noises[0].astype(np.float32), noises[1].astype(np.float32), agreement[1:, 1:]
+    )
+
+
+def _bootstrap(standard: Floats, samples: int, rng: Generator) -> tuple[Floats, Floats]:
+    """Each sample's correlations and slopes of the first series on the others, from one product with its counts."""
+    count = standard.shape[1]
+    terms = np.concatenate([standard, standard**2, standard * standard[0]]).T.astype(np.float32) / count
+    batches = spans(samples, SAMPLE_ENTRIES // count)
+
+    def means(task: tuple[slice, Generator]) -> Floats:
+        size = task[0].stop - task[0].start
+        drawn = task[1].integers(count, size=(size, count), dtype=np.int32) + count * np.arange(size)[:, None]
+        return (
+            np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count).astype(np.float32) @ terms
+        )
+
+    moments = np.vstack([terms[:0], *in_parallel(means, zip(batches, rng.spawn(len(batches)), strict=True))])
+    mean, square, product = np.split(moments.T.astype(float), 3)
+    variance = np.where(
+        square - mean**2 > 1e-5, square - mean**2, np.nan
+    )  # a sample may hold one animal only
+    covariance = (product - mean * mean[0])[1:]
+    return covariance / np.sqrt(variance[0] * variance[1:]), covariance / variance[1:]
+
+
+def mean_of(values: Sequence[float] | Floats) -> float:
+    """Of those that exist."""
+    known = np.asarray(values)[~np.isnan(values)]
+    return float(known.mean()) if len(known) else np.nan
+
+
+def mean_noise(noises: Sequence[Floats], repeats: Integers) -> Floats:
+    """Of a mean over cells. Repeats reuse the animals, so they take turns in the samples and do not average."""
+    each = [
+        np.mean([noises[place] for place in np.flatnonzero(repeats == own)], axis=0)
+        for own in np.unique(repeats)
+    ]
+    pooled = np.concatenate([own[place :: len(each)] for place, own in enumerate(each)] or [np.zeros(0)])
+    return pooled[~np.isnan(pooled)].astype(float)
+
+
+def mean_error(errors: Floats, repeats: Integers) -> float:
+    """The standard error of a mean over cells, by the same rule."""
+    return mean_of(
+        [
+            np.sqrt(np.square(errors[repeats == own]).sum()) / (repeats == own).sum()
+            for own in np.unique(repeats)
+        ]
+    )
+
+
+def animals_in(cells: Sequence[Scored]) -> int:
+    return int(
+        np.bincount(
+            [own.cell.repeat for own in cells] or [0], [len(own.cell.observed) for own in cells] or [0]
+        ).max()
+    )
+
+
+def differences(cells: Sequence[Scored]) -> list[Difference]:
+    """For each pair of models, over the cells in which both have a correlation. The intervals hold 95%."""
+    rows = []
+    for a, b in combinations(range(len(cells[0].correlation)), 2):
+        both = [own for own in cells if not np.isnan(own.correlation[a] + own.correlation[b])]
+        value = mean_of([own.correlation[a] - own.correlation[b] for own in both])
+        noises = [own.correlation_noise[a] - own.correlation_noise[b] for own in both]
+        noise = mean_noise(noises, np.array([own.cell.repeat for own in both]))
+        lower, upper = value + np.percentile(noise, [2.5, 97.5]) if len(noise) else (np.nan, np.nan)
+        agreement = mean_of([own.agreement[a, b] for own in both])
+        rows.append(Difference(a, b, animals_in(both), agreement, value, float(lower), float(upper)))
+    return rows
+
+
+def lr_statistics(partial: Floats, whole: Floats, genetic_variance: float) -> dict[str, float]:
+    """Legarra and Reverter 2018, from the animals' values without and with their records."""
+    if np.isnan(r := correlation(partial, whole)):
+        return {}
+    (variance, covariance), _ = np.cov(partial, whole, ddof=0)
+    return {
+        "lr_bias": float(partial.mean() - whole.mean()),
+        "lr_dispersion": covariance / variance,
+        "lr_ratio": r,
+        "lr_accuracy": np.sqrt(covariance / genetic_variance)
+        if covariance > 0 < genetic_variance
+        else np.nan,
+    }

@@ -1,0 +1,45 @@
+"""Dates in their usual spellings, as day numbers."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from gpkit.runtime.errors import InputError
+
+TIME_OF_DAY = re.compile(r"[ T][0-9]{1,2}:[0-9]{2}.*$")
+MARKS = re.compile(r"[-/., ]+")
+PLAIN = (
+    "%Y %m %d",
+    "%Y %m",
+    "%m %Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%d %b %y",
+    "%b %Y",
+    "%B %Y",
+)
+DAY_FIRST = ("%d %m %Y", "%d %m %y")
+MONTH_FIRST = ("%m %d %Y", "%m %d %y")
+
+
+def day_numbers(cells: Sequence[str], where: str) -> list[int | None]:
+    """None for a cell that is no date. Whether the day or the month comes first is settled by all together."""
+    readings = [[_day(cell, order) for cell in cells] for order in (DAY_FIRST, MONTH_FIRST)]
+    unread = [own.count(None) for own in readings]
+    for cell, first, second in zip(cells, *readings, strict=True):
+        if unread[0] == unread[1] and first != second and "." not in cell:  # with points, the day is first
+            raise InputError(
+                f"{where}: '{cell}' may have the day or the month first. Write dates as 2024-03-31."
+            )
+    return readings[unread[1] < unread[0]]
+
+
+def _day(cell: str, order: tuple[str, ...]) -> int | None:
+    plain = MARKS.sub(" ", TIME_OF_DAY.sub("", cell)).strip()
+    for spelling in ("%Y%m%d",) if plain.isdigit() and len(plain) == 8 else (*PLAIN, *order):
+        with suppress(ValueError):
+            return datetime.strptime(plain, spelling).toordinal()
+    return None

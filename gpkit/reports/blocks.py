@@ -1,0 +1,128 @@
+"""What a page is made of. page.html draws these; charts are placed in percent, so that they fit any width."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gpkit.numerics.arrays import Floats
+
+MOST_POINTS = 700  # of one cloud; more would only make the page heavy
+MOST_PANELS = 12
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    label: str = ""
+
+    @classmethod
+    def around(cls, values: Sequence[float] | Floats, label: str = "") -> "Axis":
+        known = np.asarray(values, float)[np.isfinite(values)]
+        low, high = (known.min(), known.max()) if len(known) else (0, 1)
+        margin = 0.05 * (high - low) or 0.05 * abs(high) or 1
+        return cls(float(low - margin), float(high + margin), label)
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Three to five round values."""
+        rough = (self.high - self.low) / 5
+        step = next(
+            own for own in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 2.5, 5, 10]) if own >= rough
+        )
+        values = step * np.arange(np.ceil(self.low / step), np.floor(self.high / step + 1e-9) + 1)
+        return [(self.at(own), f"{own + 0.0:.6g}".replace("-", "\N{MINUS SIGN}")) for own in values]
+
+
+class Entry(NamedTuple):
+    """A cell of a table."""
+
+    text: str
+    small: str = ""  # after the text, such as a standard error
+    shade: float = 0.0  # from -1 to 1
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Entry | str]]
+    kind = "grid"
+
+
+class Interval(NamedTuple):
+    label: str
+    value: float
+    lower: float
+    upper: float
+    strong: bool = False
+
+
+@dataclass(frozen=True)
+class Intervals:
+    title: str
+    axis: Axis
+    rows: Sequence[Interval]
+    kind = "intervals"
+
+
+class Series(NamedTuple):
+    style: str  # points, line, dashed or bars
+    x: Floats  # for bars, their edges
+    y: Floats
+    label: str = ""
+    colour: int = 0
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    kind = "plot"
+
+    def places(self, series: Series) -> list[tuple[float, float]]:
+        """In percent, from the top left."""
+        x, y = series.x, series.y
+        if series.style == "bars":
+            x, y = np.repeat(x, 2), np.pad(np.repeat(y, 2), 1)
+        every = max(1, -(-len(x) // MOST_POINTS))
+        pairs = zip(x[::every].tolist(), y[::every].tolist(), strict=True)
+        return [(self.x.at(a), round(100 - self.y.at(b), 2)) for a, b in pairs if np.isfinite(a + b)]
+
+
+Block = Grid | Intervals | Plot
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    blocks: Sequence[Block]
+    side_by_side: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    findings: Sequence[str] = ()
+    facts: dict[str, str] = field(default_factory=dict)
+    sections: Sequence[Section] = ()
+    notes: Sequence[str] = ()
+
+
+def figure(value: float | None, pattern: str = ".3f") -> str:
+    if value is None or np.isnan(value):
+        return "NA"
+    text = f"{value:,.0f}" if pattern.endswith("g") and 1e3 <= abs(value) < 1e12 else format(value, pattern)
+    return text.lstrip("-") if not text.strip("-+0.") else text.replace("-", "\N{MINUS SIGN}")
+
+
+def estimate(value: float, error: float, pattern: str = ".3f") -> Entry:
+    return Entry(figure(value, pattern), "" if np.isnan(error) else f"± {figure(error, pattern)}")

@@ -1,0 +1,139 @@
+"""The page of a fit or a prediction."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpkit.data.labels import levels_of, texts
+from gpkit.data.table import Table
+from gpkit.formats.saved import Saved
+from gpkit.reports.blocks import MOST_PANELS, Axis, Entry, Grid, Page, Plot, Section, Series, estimate, figure
+from gpkit.reports.overview import NOT_INHERITED, WITHIN_POPULATIONS, by_response
+
+BEST = 10
+BINS = 24
+
+
+def page(saved: Saved) -> Page:
+    summary, gebv = saved.summary, saved.needed("gebv")
+    traits, reliability = list(dict.fromkeys(gebv.text("trait"))), gebv.numbers("reliability")
+    facts = {"model": gebv.text("model")[0], "animals": f"{len(set(gebv.text('id'))):,}"}
+    if "markers" in summary["counts"]:
+        facts["markers"] = f"{summary['counts']['markers']:,}"
+    if fits := summary.get("fits", []):
+        facts["records"] = f"{sum(own['records'] for own in fits):,}"
+    findings = []
+    for trait in traits:
+        own, recorded = (gebv.text("trait") == trait) & ~np.isnan(reliability), gebv.numbers("records") > 0
+        means = [
+            f"{reliability[chosen].mean():.2f} for the {chosen.sum():,} animals {which} records"
+            for which, chosen in (("with", own & recorded), ("without", own & ~recorded))
+            if chosen.any()
+        ]
+        h2 = [by_response(fit, "h2").get(trait) for fit in fits]
+        start = next(
+            (f"The heritability of {trait} is {value:.2f}. " for value in h2 if value is not None), ""
+        )
+        if means:
+            findings.append(
+                f"{start}Values{'' if start else f' of {trait}'} have a mean reliability of {' and '.join(means)}."
+            )
+    findings += [note for fit in fits for note in fit["boundaries"]]
+    notes = [WITHIN_POPULATIONS] * gebv.has("population") + [NOT_INHERITED] * (
+        not summary.get("additive", True)
+    )
+    notes.append("Reliabilities follow from the model. gpkit validate measures accuracy on held-out records.")
+    sections = [*_variances(saved), *(own for trait in traits for own in value_sections(gebv, trait))]
+    return Page(
+        f"Breeding values for {', '.join(traits[:4])}{' and more' * (len(traits) > 4)}",
+        findings,
+        facts,
+        sections,
+        notes,
+    )
+
+
+def _variances(saved: Saved) -> Iterator[Section]:
+    variances, parameters = saved.table("variances"), saved.table("parameters")
+    grids = []
+    for table, label, pattern in ((variances, "term", "#.4g"), (parameters, "parameter", ".3f")):
+        if table is None:
+            continue
+        columns = (
+            table.text(label),
+            table.text("trait1"),
+            table.text("trait2"),
+            *map(table.numbers, ("estimate", "se")),
+        )
+        rows: list[list[Entry | str]] = [
+            [
+                first if first == second else f"{first} with {second}",
+                _spoken(name),
+                estimate(value, error, pattern),
+            ]
+            for name, first, second, value, error in zip(*columns, strict=True)
+            if name != "h2_base" and (first == second or label == "parameter")
+        ]
+        grids.append(
+            Grid(
+                "Variances" if label == "term" else "Shares and correlations",
+                ["trait", label, "estimate"],
+                rows,
+            )
+        )
+    given = any(not fit["reml"] for fit in saved.summary.get("fits", []))
+    yield Section(
+        "Variances",
+        "They were given, not estimated." if given else "By REML, ± one standard error.",
+        grids,
+        True,
+    )
+
+
+def _spoken(name: str) -> str:
+    return (
+        "heritability"
+        if name == "h2"
+        else name.replace("_correlation", " correlation").replace("share_", "share of ")
+    )
+
+
+def value_sections(gebv: Table, trait: str) -> Iterator[Section]:
+    """The spread of the values, and the best animals."""
+    table = gebv.select((gebv.text("trait") == trait) & ~np.isnan(gebv.numbers("gebv")))
+    values, reliability, records = (table.numbers(name) for name in ("gebv", "reliability", "records"))
+    plots = []
+    for numbers, label, axis in (
+        (values, "breeding value", Axis.around(values)),
+        (reliability, "reliability", Axis(0, 1)),
+    ):
+        edges, series = np.linspace(axis.low, axis.high, BINS + 1), []
+        for colour, (name, chosen) in enumerate(
+            (("with records", records > 0), ("without records", ~(records > 0)))
+        ):
+            if (counts := np.histogram(numbers[chosen & ~np.isnan(numbers)], edges)[0]).any():
+                series.append(Series("bars", edges, counts.astype(float), name, colour))
+        if series:
+            height = Axis(0, 1.05 * max(own.y.max() for own in series), "animals")
+            plots.append(Plot("", Axis(axis.low, axis.high, label), height, series))
+    yield Section(f"The spread in {trait}", "", plots, True)
+
+    populations, group = levels_of(
+        table.labels("population") if table.has("population") else texts(" " * len(table))
+    )
+    grids, order = [], np.argsort(-values, kind="stable")
+    for place, name in enumerate(populations[:MOST_PANELS]):
+        rows: list[list[Entry | str]] = [
+            [
+                table.text("id")[row],
+                Entry(figure(values[row], "+#.3g")),
+                Entry(figure(reliability[row], ".2f")),
+                Entry(figure(records[row], ".0f")),
+            ]
+            for row in order[(group[order] == place) & (values[order] != 0)][:BEST]
+        ]
+        grids += [Grid(name.strip(), ["animal", "value", "reliability", "records"], rows)] if rows else []
+    more = f"These are the first {MOST_PANELS} of {len(populations)} populations." * (
+        len(populations) > MOST_PANELS
+    )
+    yield Section(f"The highest values of {trait}", more, grids, True)

@@ -1,0 +1,57 @@
+"""The options of validate, blend and report."""
+
+from dataclasses import MISSING, dataclass
+from pathlib import Path
+
+from gpkit.model.spec import MODELS
+from gpkit.workflows.options.models import RecordOptions
+from gpkit.workflows.options.shared import Basic, Common
+from gpkit.workflows.settings import COLUMN, FILES, NAME, NAMES, PREFIX, SWITCH, Kind, choice, number, option
+
+SAMPLES = number(100, 1_000_000, whole=True)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ValidateOptions(RecordOptions):
+    """Models and scheme"""
+
+    model: tuple[str, ...] = option(choice(MODELS, many=True), "The models to compare.", ("gblup",))
+    kfold: int | None = option(number(2, 1000, whole=True), "Random folds. By default 5.", rivals="scheme")
+    repeats: int = option(number(1, 1000, whole=True), "Of --kfold, with other folds each time.", 1)
+    group: str | None = option(COLUMN, "Keep these groups, such as families, within one fold.")
+    folds: str | None = option(COLUMN, "Each animal's fold.", rivals="scheme")
+    holdout: str | None = option(
+        Kind("RULE"),
+        "Such as generation=5 or 'born>=2024-01-01'. Later records do not train.",
+        rivals="scheme",
+    )
+    loo: bool = option(SWITCH, "Leave out one animal at a time, at the variances of all.", rivals="scheme")
+    training: tuple[str, ...] = option(
+        NAMES, "The populations that train: combinations, or such as B1,B1+B2."
+    )
+    bootstrap: int = option(SAMPLES, "The number of samples.", 10_000)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BlendOptions(Common):
+    """Blend"""
+
+    tables: tuple[Path, ...] = option(FILES, "Two or more .gebv.tsv.", MISSING, argument=True)
+    weights: tuple[float, ...] = option(number(0, 1, many=True), "One for each table, with a sum of 1.")
+    validation: Path | None = option(
+        PREFIX, "Learn the weights from this run of validate, or test those given."
+    )
+    training: str | None = option(NAME, "The validation's training set. By default the fullest.")
+    intersect: bool = option(
+        SWITCH, "Blend the animals and traits that all tables have, and list the others."
+    )
+    name: str = option(NAME, "The blend's label in the tables.", "blend")
+    bootstrap: int = option(SAMPLES, "The number of samples.", 10_000)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ReportOptions(Basic):
+    """Report"""
+
+    prefix: Path = option(PREFIX, "The --out of a finished run.", MISSING, argument=True)
+    out: Path | None = option(PREFIX, "Write this prefix's .report.html, and not the run's own.")

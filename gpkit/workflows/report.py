@@ -1,0 +1,30 @@
+"""gpkit report"""
+
+from gpkit.formats.saved import SUMMARY, Saved, run_prefix
+from gpkit.reports.page import page_of
+from gpkit.runtime.errors import InputError
+from gpkit.runtime.outputs import staged, with_suffix
+from gpkit.workflows.options.validation import ReportOptions
+from gpkit.workflows.result import Result
+from gpkit.workflows.run import PAGE, explained
+
+
+def work(options: ReportOptions) -> Result:
+    prefix = options.out or run_prefix(options.prefix)
+    saved = Saved.read(options.prefix)
+    if (
+        options.out
+        and with_suffix(prefix, SUMMARY).exists()
+        and not with_suffix(prefix, SUMMARY).samefile(saved.path(SUMMARY))
+    ):
+        raise InputError(f"{prefix} holds the results of another run. Choose another --out.")
+    with explained(prefix), staged(prefix) as outputs:
+        try:
+            page = page_of(saved)
+        except (KeyError, TypeError, IndexError, ValueError) as error:
+            raise InputError(
+                f"The files of {options.prefix} are damaged or do not belong together."
+            ) from error
+        outputs.path(PAGE).write_text(page, encoding="utf-8", errors="replace")
+        outputs.publish(stale=())
+    return Result(prefix, saved.summary, {PAGE: with_suffix(prefix, PAGE)})

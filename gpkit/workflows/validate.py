@@ -1,0 +1,218 @@
+"""gpkit validate"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from gpkit.analysis import schemes
+from gpkit.analysis.evaluator import Evaluator
+from gpkit.analysis.schemes import ALL, Fold
+from gpkit.analysis.scores import Cell, correlation, lr_statistics, scored
+from gpkit.analysis.validation import LEAVE_ONE_OUT, Key, Predicted, Trial, Yardstick
+from gpkit.data.labels import levels_of
+from gpkit.model.result import Fit
+from gpkit.model.spec import MODELS, Model
+from gpkit.model.variances import Given
+from gpkit.numerics.arrays import Array, Flags, Integers
+from gpkit.reports import metrics, tables
+from gpkit.reports.metrics import MEAN, Row
+from gpkit.reports.overview import Overview
+from gpkit.runtime.errors import InputError
+from gpkit.runtime.progress import log, muted, step
+from gpkit.workflows.options.validation import ValidateOptions
+from gpkit.workflows.run import PAGE, Run
+from gpkit.workflows.study import Study, models_of, read_study
+
+OUTPUTS = (*(f".{name}.tsv" for name in ("metrics", "predictions", "comparison", "criteria", "qc")), PAGE)
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Trials:
+    """What the fits of a validation leave."""
+
+    study: Study
+    models: list[Model]
+    folds: list[Fold]
+    yardsticks: dict[str, Yardstick]
+    predictions: list[dict[Key, Predicted]]  # for each model
+
+
+def work(options: ValidateOptions, run: Run) -> None:
+    _refuse_unused(options)
+    models = models_of(list(dict.fromkeys(options.model)), options)
+    column = options.holdout and schemes.holdout_column(options.holdout)
+    study = read_study(options, run, models, (options.folds, options.group, column))
+    if ALL in study.cohort.animals.population:
+        raise InputError(f"A population cannot be named '{ALL}', as the summary's rows are. Rename it.")
+    recorded = np.isin(np.arange(len(study.cohort.ids)), np.concatenate([own.animal for own in study.traits]))
+    folds, scheme = _folds(options, study, recorded)
+    sets = schemes.training_sets(options.training, study.cohort.animals.population, recorded)
+    log.info("Validating by %s", scheme)
+    trials, criteria, at_given = _fitted(study, models, folds, sets)
+
+    rows, pairs, predictions = list[Row](), list[Row](), list[dict[str, Array]]()
+    with step("Bootstrap", len(study.traits) * len(sets)) as advance:
+        for trait, training in product(trials.yardsticks, sets):
+            own_rows, own_pairs, table = _scores(trials, trait, training.name, options)
+            rows, pairs, predictions = rows + own_rows, pairs + own_pairs, predictions + table
+            advance()
+    means, compared = (
+        [
+            row
+            for row in own
+            if (row["training"], row["population"], row.get("fold", MEAN)) == (sets[-1].name, ALL, MEAN)
+        ]
+        for own in (rows, pairs)
+    )
+    verdicts = {
+        trait: metrics.verdict(
+            trait, *([row for row in own if row["trait"] == trait] for own in (means, compared))
+        )
+        for trait in trials.yardsticks
+    }
+    run.summary["validation"] = {
+        "scheme": scheme,
+        "models": [own.label for own in models],
+        "not_additive": [own.label for own in models if not own.named.additive],
+        "at_given_variances": at_given,
+        "training": [own.name for own in sets],
+        "held_out": int(np.any([fold.held for fold in folds], axis=0).sum()),
+        "h2": {trait: own.h2(np.ones(1, int)) for trait, own in trials.yardsticks.items()},
+        "verdicts": verdicts,
+    }
+    run.write("predictions", tables.stacked(predictions))
+    run.write("comparison", tables.from_rows(pairs, metrics.COMPARISON_COLUMNS))
+    run.write("criteria", tables.from_rows(criteria, list(criteria[0])))
+    run.write_findings()
+    run.write("metrics", tables.from_rows(rows, metrics.METRIC_COLUMNS))
+    run.write_page()
+    shown = ("trait", "model", "n", "correlation", "correlation_se", "accuracy", "slope")
+    run.show(
+        Overview(f"Validation by {scheme}", tables.from_rows(means, shown), "\n".join(verdicts.values()))
+    )
+
+
+def _refuse_unused(options: ValidateOptions) -> None:
+    if options.given & {"repeats", "group"} and (options.folds or options.holdout or options.loo):
+        raise InputError("--repeats and --group go with --kfold.")
+    if options.training and not options.population:
+        raise InputError("--training chooses among populations. Give --population COLUMN.")
+
+
+def _folds(options: ValidateOptions, study: Study, recorded: Flags) -> tuple[list[Fold], str]:
+    """With the scheme in words."""
+    animals, attributes = study.cohort.animals, study.records.attributes
+    if options.loo:
+        return [Fold(LEAVE_ONE_OUT, recorded)], "leave-one-out, at the variances of all records"
+    if options.holdout:
+        fold = schemes.holdout(options.holdout, study.records, study.traits, len(recorded))
+        return [fold], f"holding out {options.holdout}"
+    if options.folds:
+        folds = schemes.given_folds(attributes.labels(options.folds, animals.ids), recorded, options.folds)
+        return folds, f"the {len(folds)} folds in the column {options.folds}"
+    count, rng = options.kfold or FOLDS, np.random.default_rng(options.seed)
+    groups = attributes.labels(options.group, animals.ids) if options.group else None
+    scheme = f"{count} random folds" + (f" of whole {options.group} groups" if options.group else "")
+    scheme += f", repeated {options.repeats} times" if options.repeats > 1 else ""
+    return schemes.random_folds(animals, recorded, count, options.repeats, groups, rng), scheme
+
+
+def _fitted(
+    study: Study, models: list[Model], folds: list[Fold], sets: list[schemes.TrainingSet]
+) -> tuple[Trials, list[Row], list[str]]:
+    """With the criteria of the models, and the names of those that took --variances."""
+    at_given = [own.label for own in models if study.given and study.evaluator(own).can_use(study.given)]
+    if study.given and not at_given:
+        at_given = [own.label for own in models]  # so that the fit says what the file lacks
+    plain = Model("gblup", MODELS["gblup"], polygenic="independent" if study.options.error_variance else None)
+    predictions, criteria, yardsticks = {}, {}, None
+    with step("Validation", len(models) * len(folds) * len(sets)) as advance:
+        for model in sorted(models, key=lambda own: own != plain):
+            log.info("Validating %s%s", model.label, " at the given variances" * (model.label in at_given))
+            given = study.given if model.label in at_given else None
+            trial = Trial(study.evaluator(model, reliabilities=False), given, advance)
+            trial.run(folds, sets)
+            on_all_records = len(folds) > 1 or (
+                folds[0].name == LEAVE_ONE_OUT and trial.has_all_lines(sets[-1])
+            )
+            fits = _on_all_records(trial.evaluator, given) if len(folds) > 1 else trial.fullest
+            predictions[model], criteria[model] = (
+                trial.predictions,
+                [metrics.criterion_row(fit, model.label) for fit in fits],
+            )
+            if model == plain:
+                yardsticks = fits if on_all_records else _on_all_records(trial.evaluator, given)
+            del trial
+        yardsticks = yardsticks or _on_all_records(study.evaluator(plain, reliabilities=False), None)
+    by_trait = {fit.traits[0]: Yardstick(fit) for fit in yardsticks}
+    trials = Trials(study, models, folds, by_trait, [predictions[own] for own in models])
+    return trials, [row for own in models for row in criteria[own]], at_given
+
+
+def _on_all_records(evaluator: Evaluator, given: Given | None) -> list[Fit]:
+    with muted():
+        return [
+            replace(fit, predictors={})
+            for own in evaluator.evaluate(evaluator.traits, given)
+            for fit in own.fits
+        ]
+
+
+def _scores(
+    trials: Trials, trait: str, training: str, options: ValidateOptions
+) -> tuple[list[Row], list[Row], list[dict[str, Array]]]:
+    """The rows of the metrics and the comparisons, and the tables of predictions."""
+    names, rng = [own.label for own in trials.models], np.random.default_rng([options.seed, 1])
+    parts = list(_cells(trials, trait, training))
+    if not parts:
+        raise InputError(f"No held-out animal has a record of {trait}.")
+    cells, where = (
+        [scored(cell, options.bootstrap, rng) for cell, _, _ in parts],
+        {"trait": trait, "training": training},
+    )
+    rows, predictions = list[Row](), []
+    for place, name in enumerate(names):
+        further = [own[place] for _, _, own in parts]
+        rows += [{"model": name, **where, **row} for row in metrics.metric_rows(cells, place, further)]
+        for cell, animals, _ in parts:
+            table = {
+                "id": trials.study.cohort.ids[animals],
+                "model": name,
+                **where,
+                "population": cell.population,
+            }
+            predictions.append(
+                table | {"fold": cell.fold, "observed": cell.observed, "predicted": cell.predicted[place]}
+            )
+    return rows, [where | row for row in metrics.comparison_rows(cells, names)], predictions
+
+
+def _cells(trials: Trials, trait: str, training: str) -> Iterator[tuple[Cell, Integers, list[Row]]]:
+    """Each with its animals, and each model's figures that need more than the cell holds."""
+    study, yardstick = trials.study, trials.yardsticks[trait]
+    population, truth = study.cohort.animals.population, study.truths.get(trait)
+    for name, fold in product(levels_of(population)[0].tolist() or [""], trials.folds):
+        animals, observed, records = yardstick.observed(fold)
+        own = np.flatnonzero(population[animals] == name)
+        if not len(own):
+            continue
+        own = own[np.argsort(study.cohort.ids[animals[own]])]
+        places, h2 = np.searchsorted(np.flatnonzero(fold.held), animals[own]), yardstick.h2(records[own])
+        found = [predictions[trait, training, fold.name] for predictions in trials.predictions]
+        cell = Cell(
+            name or ALL, fold.name, fold.repeat, observed[own], np.array([p.values[places] for p in found])
+        )
+        further = []
+        for model, predicted, values in zip(trials.models, found, cell.predicted, strict=True):
+            row: Row = {"note": predicted.why_none}
+            if model.named.additive and h2 > 0:
+                row["accuracy"] = correlation(values, cell.observed) / np.sqrt(h2)
+            if truth is not None:
+                row["truth_correlation"] = correlation(values, truth[animals[own]])
+            if predicted.whole is not None:
+                row |= lr_statistics(values, predicted.whole[places], predicted.genetic_variances[name])
+            further.append(row)
+        yield cell, animals[own], further
