@@ -20,6 +20,7 @@ __all__ = [
     "__version__",
     "build_grm",
     "fit",
+    "growth",
     "predict",
     "simulate",
 ]
@@ -38,6 +39,11 @@ def predict(model: str | PathLike[str] | None = None, **options: Any) -> Result:
 def build_grm(**options: Any) -> Result:
     """Write the genomic relationship matrix."""
     return commands.BUILD_GRM(options)
+
+
+def growth(**options: Any) -> Result:
+    """Fit each individual's growth curve, and give its value at one time with an error variance."""
+    return commands.GROWTH(options)
 
 
 def simulate(**options: Any) -> Result:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from gpkit.workflows.options.growth import GrowthOptions
 from gpkit.workflows.options.models import FitOptions, GrmOptions, PredictOptions
 from gpkit.workflows.options.shared import Common
 from gpkit.workflows.options.simulate import SimulateOptions
@@ -61,10 +62,19 @@ BUILD_GRM = Command(
     "Write the genomic relationship matrix, for gpkit or another program.",
     ("--geno hens.bed --out g", "--geno hens.bed --format asreml --inverse --add-diagonal 0.01 --out g"),
 )
+GROWTH = Command(
+    "growth",
+    GrowthOptions,
+    "Fit each individual's growth curve, and give its value at one time with an error variance.",
+    (
+        "--pheno weights.csv --trait weight --time day --at 600 --out day600",
+        "--pheno weights.csv --trait weight --time day --at 90 --curve gompertz --out day90",
+    ),
+)
 SIMULATE = Command(
     "simulate",
     SimulateOptions,
     "Make genotypes, records, a pedigree and true breeding values by gene dropping.",
     ("--design layers --out layers", "--animals 600 --markers 2000 --candidates 90 --out small"),
 )
-COMMANDS = (FIT, PREDICT, BUILD_GRM, SIMULATE)
+COMMANDS = (FIT, PREDICT, BUILD_GRM, GROWTH, SIMULATE)
