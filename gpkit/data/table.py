@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpkit.data.labels import texts
+from gpkit.data.labels import positions, texts
 from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.runtime.errors import InputError, did_you_mean, some
 
@@ -49,6 +49,12 @@ class Table:
         usual = ("iid",) if self.has("fid") and self.has("iid") else ID_NAMES
         return next((self.spelled(name) for name in usual if self.has(name)), self.names[0])
 
+    def coded(self, name: str) -> tuple[list[str], Integers]:
+        """The distinct cells, and each row's place among them: -1 where it is missing."""
+        cells = self.text(name).tolist()
+        present = self._present(cells)
+        return present, positions(cells, present)
+
     def labels(self, name: str) -> Texts:
         """The column as levels of a factor, with '' where it is missing."""
         cells = self.text(name)
@@ -68,15 +74,14 @@ class Table:
 
     def numbers(self, name: str) -> Floats:
         """The column as numbers, with NaN where it is missing."""
-        cells = self.text(name)
-        present = self._present(cells)
-        for cell in present:
-            if not NUMBER.fullmatch(cell) or abs(_number(cell)) > LARGEST_NUMBER:
-                raise self.error(name, cell, "is not a number. Correct it, or name it in --missing")
+        present, place = self.coded(name)
+        values = np.array([_number(cell) if NUMBER.fullmatch(cell) else np.inf for cell in present])
+        if len(wrong := np.flatnonzero(np.abs(values) > LARGEST_NUMBER)):
+            raise self.error(name, present[wrong[0]], "is not a number. Correct it, or name it in --missing")
         self._refuse_doubtful_marks(name, present)
-        value = {cell: _number(cell) for cell in present}
-        self._refuse_sentinels(name, value)
-        return np.array([value.get(cell, np.nan) for cell in cells], float)
+        if np.isin(values, SENTINELS).any():
+            self._refuse_sentinels(name, dict(zip(present, values.tolist(), strict=True)))
+        return np.append(values, np.nan)[place]
 
     def error(self, name: str, cell: str, complaint: str) -> InputError:
         line = self.lines[np.flatnonzero(self.text(name) == cell)[0]]

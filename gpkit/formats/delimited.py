@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpkit.data.labels import texts
 from gpkit.data.selection import NameList
 from gpkit.data.table import ID_NAMES, NUMBER, Table
 from gpkit.formats.text import read_text
@@ -47,14 +48,17 @@ def read_table(
     if _has_r_row_names(text, separator, names, body):
         names = ["", *names]
     for line, cells in body:
+        if len(cells) == len(names):
+            continue
         if len(cells) < len(names) or any(cells[len(names) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells, but the header on line {header_line} has "
                 f"{len(names)}. Give every row a cell for each column, NA if it is missing, and quote cells "
                 "that hold the separator."
             )
-    body = [row for row in body if row[1][: len(names)] != names]  # the headers of files that were joined
-    grid = np.array([cells[: len(names)] for _, cells in body], object).reshape(len(body), len(names))
+        del cells[len(names) :]
+    body = [row for row in body if row[1] != names]  # the headers of files that were joined
+    grid = texts(chain.from_iterable(cells for _, cells in body)).reshape(len(body), len(names))
     names[0] = names[0].removeprefix("#").strip()
     plink_style = names[0].casefold() == "fid" and len(names) > 1 and names[1].casefold() == "iid"
     codes = tuple(missing) or (("-9",) if plink_style else ())
@@ -118,7 +122,7 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
         )
     else:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+        rows = ((reader.line_num, [*map(str.strip, cells)]) for cells in reader)
     escapes = "'" in text
     for number, cells in rows:
         if any(cells):
