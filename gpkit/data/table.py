@@ -1,12 +1,12 @@
 """A table of text cells, and the rules that turn its columns into numbers and labels."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress, count
 
 import numpy as np
 
-from gpkit.data.labels import positions, texts
+from gpkit.data.labels import texts
 from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.runtime.errors import InputError, did_you_mean, some
 
@@ -51,16 +51,18 @@ class Table:
 
     def coded(self, name: str) -> tuple[list[str], Integers]:
         """The distinct cells, and each row's place among them: -1 where it is missing."""
-        cells = self.text(name).tolist()
-        present = self._present(cells)
-        return present, positions(cells, present)
+        first: dict[str, int] = {}  # the row in which each cell first occurs
+        rows = np.fromiter(map(first.setdefault, self.text(name).tolist(), count()), np.intp, len(self))
+        present, place = self._are_present(list(first)), np.full(len(self), -1)
+        place[list(compress(first.values(), present))] = np.arange(sum(present))
+        return list(compress(first, present)), place[rows]
 
     def labels(self, name: str) -> Texts:
         """The column as levels of a factor, with '' where it is missing."""
         cells = self.text(name)
         spelling: dict[str, str] = {}
         label = {}
-        for cell in sorted(self._present(cells), key=lambda cell: (len(cell), cell)):
+        for cell in sorted(self.coded(name)[0], key=lambda cell: (len(cell), cell)):
             first = spelling.setdefault(cell.casefold(), cell)
             if first != cell:
                 raise self.error(name, cell, f"differs from '{first}' only in letter case. Spell it one way")
@@ -70,7 +72,7 @@ class Table:
         return texts(label.get(cell, "") for cell in cells)
 
     def is_numeric(self, name: str) -> bool:
-        return all(map(NUMBER.fullmatch, self._present(self.text(name))))
+        return all(map(NUMBER.fullmatch, self.coded(name)[0]))
 
     def numbers(self, name: str) -> Floats:
         """The column as numbers, with NaN where it is missing."""
@@ -101,13 +103,11 @@ class Table:
             raise InputError(f"{self.source} has {len(places)} columns named '{name}'. Rename all but one.")
         return places[0]
 
-    def _present(self, cells: Iterable[str]) -> list[str]:
-        """The distinct cells that are not missing, in their order."""
+    def _are_present(self, cells: list[str]) -> list[bool]:
         words = MISSING_WORDS | {code.casefold() for code in self.missing}
-        distinct = [cell for cell in dict.fromkeys(cells) if cell.casefold() not in words]
         if codes := {_number(code) for code in self.missing if NUMBER.fullmatch(code)}:
-            return [cell for cell in distinct if not (NUMBER.fullmatch(cell) and _number(cell) in codes)]
-        return distinct
+            words |= {cell.casefold() for cell in cells if NUMBER.fullmatch(cell) and _number(cell) in codes}
+        return [cell.casefold() not in words for cell in cells]
 
     def _refuse_doubtful_marks(self, name: str, present: list[str]) -> None:
         commas, points = ([cell for cell in present if mark in cell] for mark in ",.")
