@@ -39,7 +39,7 @@ def one(name, day, weight):
     return pd.DataFrame({"id": name, "day": day, "weight": weight})
 
 
-def reference(records, curve):
+def reference(records, curve, start=None):
     formula, rows = FORMULAS[curve], {}
 
     def derivatives(day, parameters):  # a complex step, which is exact to rounding
@@ -49,7 +49,7 @@ def reference(records, curve):
         day, weight = own.day.to_numpy(), own.weight.to_numpy()
         fit = least_squares(
             lambda parameters, day, weight: formula(day, *parameters) - weight,
-            TYPICAL[curve],
+            start or TYPICAL[curve],
             lambda parameters, day, weight: derivatives(day, parameters),
             args=(day, weight),
             **{"method": "lm", "x_scale": "jac", "ftol": 1e-15, "xtol": 1e-15, "gtol": 1e-15},
@@ -122,6 +122,15 @@ def test_an_individual_without_a_curve_is_listed_and_changes_no_other(growth, cu
     assert table.loc["odd", ["weight", "error_variance", "rss", *PARAMETERS]].isna().all()
     assert result.table("qc")[["id", "action"]].to_numpy().tolist() == [["odd", "removed"]]
     assert_frame_equal(table.drop("odd"), alone)
+
+
+@pytest.mark.parametrize("curve", FORMULAS)
+@given(seed=st.integers(0, 2**31), inflection=st.integers(-40, 40))
+def test_a_short_spurt_in_a_long_noisy_series_is_found(growth, curve, seed, inflection):
+    day, true = np.linspace(-inflection - 50, 50 - inflection, 400), [40, 1, 1.5]
+    weight = FORMULAS[curve](day, *true) + np.random.default_rng(seed).normal(0, 2, len(day))
+    expected = reference(records := one("a", day, weight), curve, true)
+    assert_allclose(both_tables(growth(records, curve=curve)).rss, expected.rss, rtol=1e-7)
 
 
 @pytest.mark.parametrize("curve", FORMULAS)
@@ -201,7 +210,7 @@ def test_any_records_give_a_value_or_a_reason(growth, rows):
         ({"error_variance": 1}, {"trait": "error_variance"}, "Rename the trait"),
         ({"day": "2024-03-01"}, {}, "line 2, column day: '2024-03-01' is not a number"),
         ({"day": 5}, {}, "12 with records at fewer than three times"),
-        ({"weight": np.nan}, {}, "No individual"),
+        ({"weight": np.nan}, {}, "No row of .* has both weight and day"),
     ],
 )
 def test_bad_input(growth, tmp_path, change, options, message):

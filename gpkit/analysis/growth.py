@@ -1,6 +1,6 @@
 """A growth curve for each individual, all fitted at once, after Schulz-Streeck and Piepho 2010."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -139,17 +139,15 @@ def _fitted(curve: Curve, series: _Series, target: float) -> tuple[Array, dict[s
     span, unit = last - first, np.where(highest >= -lowest, highest, lowest)
     time = (series.time - series.by_row(first)) / series.by_row(span)
     series = _Series(series.points, time, series.value / series.by_row(unit))
-    start, centre = _start(curve, series)
-    best, converged = _minimised(curve, replace(series, time=time - series.by_row(centre)), start)
+    best, converged = _minimised(curve, series, _start(curve, series))
 
-    level, _, rate = best.parameters
-    plateau = curve.plateau(best.parameters)
+    rate, plateau = best.parameters[2], curve.plateau(best.parameters)
     converged &= best.variance(np.array([[0.0], [0.0], [1.0]])) < LARGEST_RATE_VARIANCE
     levels_off = (plateau > 0) & (plateau < HIGHEST_PLATEAU)
     status = np.select([~converged, ~levels_off], [NOT_CONVERGED, NO_PLATEAU], CONVERGED)
-    inflection = first + span * (centre + np.log(curve.beta_of_share(level / plateau)) / rate)
+    inflection = first + span * curve.inflection(best.parameters)
     log_beta = inflection * rate / span
-    value, derivatives = curve.values(best.parameters, (target - first) / span - centre)
+    value, derivatives = curve.values(best.parameters, (target - first) / span)
     return status, {
         "alpha": unit * plateau,
         "beta": np.where(np.abs(log_beta) < 700, np.exp(log_beta), np.nan),
@@ -161,11 +159,8 @@ def _fitted(curve: Curve, series: _Series, target: float) -> tuple[Array, dict[s
     }
 
 
-def _start(curve: Curve, series: _Series) -> tuple[Floats, Floats]:
-    """Parameters, and their origin of time: where the curve is steep, since they correlate least there.
-
-    Given the plateau, log beta is a straight line in time. The best of a few plateaus is taken.
-    """
+def _start(curve: Curve, series: _Series) -> Floats:
+    """Given the plateau, log beta is a straight line in time. The best of a few plateaus is taken."""
     best, least = np.full((PARAMETERS + 1, len(series.points)), np.nan), np.full(len(series.points), np.inf)
     for plateau in START_PLATEAUS:
         share = np.maximum(series.value, 1e-3) / plateau
@@ -174,12 +169,12 @@ def _start(curve: Curve, series: _Series) -> tuple[Floats, Floats]:
         centre, beta = series.reduced(weight * series.time), np.exp(series.reduced(weight * log_beta))
         time = series.time - series.by_row(centre)
         rate = -series.reduced(weight * time * log_beta) / series.reduced(weight * time**2)
-        parameters = np.stack([np.ones_like(rate), rate * curve.ratio_of_beta(beta), rate])
-        shape, _ = curve.values(series.by_row(parameters), time)
+        parameters = np.stack([np.ones_like(rate), rate * curve.ratio_of_beta(beta), rate, centre])
+        shape, _ = curve.values(series.by_row(parameters), series.time)
         parameters[0] = series.reduced(shape * series.value) / series.reduced(shape**2)
         rss = series.reduced((series.value - series.by_row(parameters[0]) * shape) ** 2)
-        best, least = np.where(rss < least, [*parameters, centre], best), np.fmin(rss, least)
-    return best[:-1], best[-1]
+        best, least = np.where(rss < least, parameters, best), np.fmin(rss, least)
+    return best
 
 
 def _minimised(curve: Curve, series: _Series, start: Floats) -> tuple[_Trial, Flags]:
@@ -195,10 +190,17 @@ def _minimised(curve: Curve, series: _Series, start: Floats) -> tuple[_Trial, Fl
             break
         now, series, damping, active = now.select(going), series.select(going), damping[going], active[going]
         step = now.solve(now.gradient, damping)
-        trial = _Trial.at(now.parameters + step, curve, series)
+        trial = _Trial.at(_stepped(curve, now.parameters, step), curve, series)
         kept_promise = (now.rss - trial.rss) / (step * now.gradient).sum(axis=0)
         damping *= np.select([kept_promise > 0.75, kept_promise > 0.25], [0.1, 1], 4)
         better = trial.rss < now.rss
         now.update(better, trial.select(better))
         best.update(active, now)
     return best, converged
+
+
+def _stepped(curve: Curve, parameters: Floats, step: Floats) -> Floats:
+    """The centre follows the inflection: far from it, a steep curve's slope and rate are confounded."""
+    stepped = np.vstack([parameters[:PARAMETERS] + step, parameters[PARAMETERS]])
+    inflection = np.clip(curve.inflection(stepped), 0, 1)
+    return np.where(np.isnan(inflection), stepped, curve.around(stepped, inflection))

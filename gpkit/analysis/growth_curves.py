@@ -1,8 +1,9 @@
 """The shapes of growth curves, in a form whose parameters stay finite for any records.
 
-Both curves are `level * shape(slope * (1 - exp(-rate * time)) / rate)`, where `level` is the value at time 0
-and `slope` the relative growth there. Exponential growth, for which alpha is infinite, is then an ordinary
-point, so that a fit can reach it, stop, and say so.
+Both curves are `level * shape(slope * (1 - exp(-rate * (time - centre))) / rate)`, where `level` is the value
+at the time `centre` and `slope` the relative growth there. Exponential growth, for which alpha is infinite,
+is then an ordinary point, so that a fit can reach it, stop, and say so. The centre is not fitted: any curve
+can be written around any centre.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import numpy as np
 
 from gpkit.numerics.arrays import Floats
 
-PARAMETERS = 3
+PARAMETERS = 3  # level, slope and rate; the centre follows them in the arrays
 LARGEST_EXPONENT = 200  # far down the tail, and yet its square is finite
 
 Function = Callable[[Floats], Floats]
@@ -22,12 +23,13 @@ Function = Callable[[Floats], Floats]
 class Curve:
     shape: Function
     steepness: Function  # the shape's derivative, from its value
-    beta_of_share: Function  # for a curve that has this share of its plateau at time 0
+    beta_of_share: Function  # for a curve that has this share of its plateau at its centre
     ratio_of_beta: Function  # slope / rate
 
     def values(self, parameters: Floats, time: Floats) -> tuple[Floats, Floats]:
         """The values, and their derivatives by level, slope and rate."""
-        level, slope, rate = parameters
+        level, slope, rate, centre = parameters
+        time = time - centre
         exponent = np.minimum(-rate * time, LARGEST_EXPONENT)
         decay = np.expm1(exponent)
         slowed = -decay / rate
@@ -41,8 +43,19 @@ class Curve:
 
     def plateau(self, parameters: Floats) -> Floats:
         """Alpha; NaN for a curve that is not S-shaped."""
-        level, slope, rate = parameters
+        level, slope, rate, _ = parameters
         return np.where(slope / rate > 0, level * self.shape(slope / rate), np.nan)
+
+    def inflection(self, parameters: Floats) -> Floats:
+        level, _, rate, centre = parameters
+        return centre + np.log(self.beta_of_share(level / self.plateau(parameters))) / rate
+
+    def around(self, parameters: Floats, time: Floats) -> Floats:
+        """The same curve with another centre."""
+        _, slope, rate, centre = parameters
+        value, (shape, *_) = self.values(parameters, time)
+        moved_slope = slope * np.exp(-rate * (time - centre)) * self.steepness(shape) / shape
+        return np.stack([value, moved_slope, rate, time])
 
 
 LOGISTIC = Curve(  # alpha / (1 + beta exp(-gamma t))

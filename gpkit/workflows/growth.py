@@ -41,6 +41,8 @@ def work(options: GrowthOptions, run: Run) -> None:
     ids = texts(dict.fromkeys(records.ids))
     individual = positions(records.ids, ids)
     untimed, complete = np.isnan(time) & ~np.isnan(value), ~np.isnan(time + value)
+    if not complete.any():
+        raise InputError(f"No row of {table.source} has both {trait} and {clock}. Check --trait and --time.")
     run.findings.removed("record", records.ids[untimed], f"no {clock}", value[untimed])
 
     with step("Fitting curves"):
