@@ -5,17 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from gpkit.data.genotypes import Markers
+from gpkit.data.genotypes import Genotypes, Markers
 from gpkit.data.labels import texts
-from gpkit.numerics.arrays import Bytes, Floats, Integers
+from gpkit.numerics.arrays import Array, Bytes, Floats, Integers
 from gpkit.numerics.packed import MISSING, Calls
 from gpkit.runtime.budget import spans
 
 BLOCK_BYTES = 2**22
 BASES_PER_MORGAN = 40_000_000
+SPARE_LOCI = 1.6  # drift fixes some
+COMMON_FREQUENCY = 0.08  # of the minor allele
 ALLELES = ("AG", "GA", "AC", "CA", "TC", "CT", "TG", "GT")
 
 Haplotypes = Bytes  # animals x 2 x bytes, with the first locus in the lowest bit
+
+
+@dataclass(frozen=True)
+class Simulation:
+    animals: dict[str, Array]  # id, sire, dam, sex, other attributes, and the true values
+    records: dict[str, Array]
+    panels: dict[str, Genotypes]  # by the part that their files add to the prefix
+    morgans: Floats  # of the markers
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,10 @@ class Genome:
 
     @classmethod
     def random(cls, chromosomes: int, loci: int, rng: Generator) -> "Genome":
-        places = np.sort(rng.choice(chromosomes * BASES_PER_MORGAN, loci, replace=False))
+        """With spare loci, which `varying` takes out after the drift."""
+        places = np.sort(
+            rng.choice(chromosomes * BASES_PER_MORGAN, int(SPARE_LOCI * loci) + 50, replace=False)
+        )
         return cls(chromosomes, (places + 0.5) / BASES_PER_MORGAN)
 
     def founders(self, animals: int, rng: Generator) -> Haplotypes:
@@ -51,6 +64,16 @@ class Genome:
             parents = self.offspring(parents, sire, parents, dam, rng)
         return parents
 
+    def varying(
+        self, groups: list[Haplotypes], loci: int, rng: Generator
+    ) -> tuple["Genome", list[Haplotypes]]:
+        """The genome and the groups at this many loci, with common alleles as far as possible."""
+        every = np.arange(len(self.morgans))
+        frequency = np.mean([counts_at(own, every).mean(axis=0) for own in groups], axis=0) / 2
+        common_enough = np.minimum(np.minimum(frequency, 1 - frequency), COMMON_FREQUENCY)
+        kept = np.sort(np.lexsort((rng.random(len(every)), -common_enough))[:loci])
+        return Genome(self.chromosomes, self.morgans[kept]), [only_loci(own, kept) for own in groups]
+
     def markers(self, loci: Integers, rng: Generator) -> Markers:
         chromosome, within = np.divmod(self.morgans[loci], 1)
         pairs = [ALLELES[pair] for pair in rng.integers(len(ALLELES), size=len(loci))]
@@ -68,13 +91,17 @@ class Genome:
         crossing = np.repeat(np.arange(count), rng.poisson(self.chromosomes, count))
         starting, starts = np.nonzero(rng.random((count, self.chromosomes)) < 0.5)
         places = np.concatenate([rng.uniform(0, self.chromosomes, len(crossing)), starts])
-        byte, bit = np.divmod(np.searchsorted(self.morgans, places), 8)
-        where = np.concatenate([crossing, starting]), byte
-        second = np.zeros((count, width + 1), np.uint8)  # the loci that come from the second strand
-        np.bitwise_xor.at(second, where, 255)
-        second = np.bitwise_xor.accumulate(second, axis=1)
-        np.bitwise_xor.at(second, where, ((1 << bit) - 1).astype(np.uint8))
-        return parents[:, 0] ^ (parents[:, 0] ^ parents[:, 1]) & second[:, :width]
+        word, bit = np.divmod(np.searchsorted(self.morgans, places), 64)
+        where = np.concatenate([crossing, starting]), word
+        second = np.zeros((count, width // 8 + 1), "<u8")  # the loci that come from the second strand
+        np.bitwise_xor.at(second, where, ~np.uint64(0))
+        np.bitwise_xor.accumulate(second, axis=1, out=second)
+        np.bitwise_xor.at(second, where, (1 << bit.astype(np.uint64)) - 1)
+        return parents[:, 0] ^ (parents[:, 0] ^ parents[:, 1]) & second.view(np.uint8)[:, :width]
+
+
+def shared_out(total: int, parts: int) -> Integers:
+    return total // parts + (np.arange(parts) < total % parts)
 
 
 def alleles_at(haplotypes: Haplotypes, loci: Integers) -> Bytes:

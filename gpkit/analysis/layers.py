@@ -1,17 +1,17 @@
 """Three selected lines of laying hens, after the design of Huang et al. 2014.
 
 The brown lines B1 and B2 split recently, and the white line W1 long before. The same loci affect the
-traits in all lines, with effects that are correlated between lines. Hens are genotyped and recorded;
-cockerels are in the pedigree only, and are chosen on their full sisters' records.
+traits in all lines, with effects that are correlated between lines. Hens are recorded, and all or a random
+sample are genotyped; cockerels are in the pedigree only, and are chosen on their full sisters' records.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from gpkit.analysis.gene_dropping import Genome, Haplotypes, counts_at, genotyped, only_loci
+from gpkit.analysis.gene_dropping import Genome, Haplotypes, Simulation, counts_at, genotyped, shared_out
 from gpkit.data.genotypes import Genotypes
 from gpkit.data.labels import texts
 from gpkit.numerics import dense
@@ -22,15 +22,16 @@ from gpkit.runtime.progress import step
 
 LINES = ("B1", "B2", "W1")
 TRAITS = ("eggs", "egg_weight")
+TRUTHS = tuple(f"true_{trait}" for trait in TRAITS)
 MEANS = np.array([[140.0, 60.0], [136.0, 61.5], [147.0, 57.0]])  # lines x traits
 DEVIATIONS = np.array([9.0, 4.0])  # phenotypic, within a hatch
 EGG_WEIGHT_H2 = 0.55
 TRAIT_CORRELATION = -0.3  # genetic
 HATCHES = 3  # in each generation
 HATCH_DEVIATION = 0.4  # of the phenotypic one
+GROUP_SIZE, GROUP_DEVIATION = 40, 0.3
 ANCESTORS, LINE_ANCESTORS = 150, 80
 COMMON_GENERATIONS, BROWN_GENERATIONS, APART_GENERATIONS = 60, 25, 8
-SPARE_LOCI = 1.6  # drift fixes some
 HENS_PER_SIRE, HENS_PER_DAM, HENS_PER_COCKEREL = 12, 3, 4
 
 
@@ -42,17 +43,11 @@ class LayerDesign:
     qtl: int
     generations: int
     candidates: int
+    ungenotyped: int
     h2: float
     correlations: tuple[float, ...]
     missing_rate: float
     no_selection: bool
-
-
-@dataclass(frozen=True)
-class Simulation:
-    animals: dict[str, Array]  # id, sire, dam, line, sex, generation, hatch, the traits and their true values
-    panels: dict[str, Genotypes]  # by the part that their files add to the prefix
-    morgans: Floats  # of the markers
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ class _Flock:
     haplotypes: Haplotypes
     family: Integers
     columns: dict[str, Array]
-    merit: Floats  # the record of eggs, less the mean and the hatch
+    merit: Floats  # the record of eggs, less the mean, the hatch and the group
 
 
 @dataclass(frozen=True)
@@ -74,6 +69,7 @@ class _Line:
     origin: Floats  # the founders' mean
     residual_deviations: Floats
     hatch_effects: Floats  # hatches x traits
+    grouped: bool
     rng: Generator
 
     def flock(
@@ -96,14 +92,29 @@ class _Line:
             "sex": texts([sex] * count),
         }
         columns |= {"generation": np.full(count, generation), "hatch": hatch + 1}
+        if self.grouped:
+            columns["group"], group_effects = self._groups(hatch)
+            records += group_effects
         columns |= {"eggs": records[:, 0].round(), "egg_weight": records[:, 1].round(1)}
-        columns |= {f"true_{trait}": own.round(4) for trait, own in zip(TRAITS, true.T, strict=True)}
+        columns |= dict(zip(TRUTHS, true.T.round(4), strict=True))
         return _Flock(haplotypes, family, columns, merit[:, 0])
+
+    def _groups(self, hatch: Integers) -> tuple[Texts, Floats]:
+        """Each bird's contemporary group, and its effects. Groups cut across families."""
+        names, effects = np.empty(len(hatch), object), np.empty((len(hatch), len(TRAITS)))
+        for own in np.unique(hatch):
+            birds = self.rng.permutation(np.flatnonzero(hatch == own))
+            for number, group in enumerate(np.array_split(birds, max(round(len(birds) / GROUP_SIZE), 1)), 1):
+                names[group] = f"{self.name}_{own + 1}_{number}"
+                effects[group] = GROUP_DEVIATION * DEVIATIONS * self.rng.standard_normal(len(TRAITS))
+        return names, effects
 
 
 def simulate_layers(design: LayerDesign, rng: Generator) -> Simulation:
     loci, birds = design.markers + design.qtl, design.animals + design.candidates
-    require_memory(loci * (birds * 0.6 + 2500) + 1000 * birds, f"Simulating {birds:,} animals")
+    held = birds + 1.5 * design.ungenotyped / (len(LINES) * design.generations)  # two generations of a line
+    birds += design.ungenotyped
+    require_memory(loci * (held * 0.6 + 2500) + 1000 * birds, f"Simulating {birds:,} animals")
     if design.animals < 4 * len(LINES) * design.generations:
         raise InputError(
             f"{design.generations} generations need --animals {4 * len(LINES) * design.generations} or more."
@@ -113,8 +124,8 @@ def simulate_layers(design: LayerDesign, rng: Generator) -> Simulation:
         HATCH_DEVIATION * DEVIATIONS * rng.standard_normal(((design.generations + 1) * HATCHES, len(TRAITS)))
     )
     h2 = np.array([design.h2, EGG_WEIGHT_H2])
-    hens = _shared_out(design.animals, len(LINES) * design.generations).reshape(design.generations, -1)
-    sizes = np.vstack([hens, _shared_out(design.candidates, len(LINES))])
+    samples = _flock_sizes(design.animals, design)
+    sizes = _flock_sizes(design.animals + design.ungenotyped, design)
     with step("Gene dropping", len(LINES) + 2) as advance:
         genome, ancestors = _ancestors(design.chromosomes, loci, rng)
         qtl = np.sort(rng.choice(loci, design.qtl, replace=False))
@@ -127,28 +138,42 @@ def simulate_layers(design: LayerDesign, rng: Generator) -> Simulation:
             )
             residual = DEVIATIONS * np.sqrt(1 - h2)
             origin = factor * values.mean(axis=0)
-            line = _Line(name, genome, qtl, factor * effects[:, index], origin, residual, hatch_effects, rng)
-            flocks += _bred(line, ancestors[index], sizes[:, index], not design.no_selection)
+            scaled, grouped = factor * effects[:, index], design.ungenotyped > 0
+            line = _Line(name, genome, qtl, scaled, origin, residual, hatch_effects, grouped, rng)
+            flocks += _bred(
+                line, ancestors[index], sizes[:, index], samples[:, index], not design.no_selection
+            )
             advance()
         panel = np.setdiff1d(np.arange(loci), qtl)
         markers, panels = genome.markers(panel, rng), {}
         last = design.generations
         for part, generations in (("", range(1, last + 1)), (".candidates", [last + 1])):
-            own = [
-                f for f in flocks if f.columns["sex"][0] == "F" and f.columns["generation"][0] in generations
-            ]
+            own = [f for f in flocks if len(f.haplotypes) and f.columns["generation"][0] in generations]
             if own:
                 calls = genotyped([flock.haplotypes for flock in own], panel, design.missing_rate, rng)
                 ids, lines = (
-                    np.concatenate([flock.columns[name] for flock in own]) for name in ("id", "line")
+                    np.concatenate([f.columns[name][f.columns["genotyped"]] for f in own])
+                    for name in ("id", "line")
                 )
                 panels[part] = Genotypes("simulation", ids, lines, markers, calls)
-    animals = {name: np.concatenate([flock.columns[name] for flock in flocks]) for name in flocks[0].columns}
-    return Simulation(animals, panels, genome.morgans[panel] % 1)
+    columns = {name: np.concatenate([flock.columns[name] for flock in flocks]) for name in flocks[0].columns}
+    animals = {name: columns[name] for name in ("id", "sire", "dam", "line", "sex", "generation", *TRUTHS)}
+    return Simulation(animals, _records(columns, design), panels, genome.morgans[panel] % 1)
 
 
-def _shared_out(total: int, parts: int) -> Integers:
-    return total // parts + (np.arange(parts) < total % parts)
+def _flock_sizes(hens: int, design: LayerDesign) -> Integers:
+    """Generations x lines, with the candidates last."""
+    recorded = shared_out(hens, len(LINES) * design.generations).reshape(design.generations, -1)
+    return np.vstack([recorded, shared_out(design.candidates, len(LINES))])
+
+
+def _records(birds: dict[str, Array], design: LayerDesign) -> dict[str, Array]:
+    hens = (birds["sex"] == "F") & (birds["generation"] >= 1) & (birds["generation"] <= design.generations)
+    records = {name: birds[name][hens] for name in ("id", "line", "generation", "hatch", *TRAITS, *TRUTHS)}
+    if design.ungenotyped:
+        records["genotyped"] = np.where(birds["genotyped"][hens], "yes", "no").astype(object)
+        records["group"] = birds["group"][hens]
+    return records
 
 
 def _qtl_effects(design: LayerDesign, rng: Generator) -> Floats:
@@ -171,36 +196,36 @@ def _qtl_effects(design: LayerDesign, rng: Generator) -> Floats:
 
 def _ancestors(chromosomes: int, loci: int, rng: Generator) -> tuple[Genome, list[Haplotypes]]:
     """Each line's last unselected generation, at loci that still vary."""
-    genome = Genome.random(chromosomes, int(SPARE_LOCI * loci) + 50, rng)
+    genome = Genome.random(chromosomes, loci, rng)
     common = genome.drifted(genome.founders(ANCESTORS, rng), ANCESTORS, COMMON_GENERATIONS, rng)
     brown, white = (genome.drifted(common, LINE_ANCESTORS, BROWN_GENERATIONS, rng) for _ in range(2))
     lines = [genome.drifted(own, LINE_ANCESTORS, APART_GENERATIONS, rng) for own in (brown, brown, white)]
-    every = np.arange(len(genome.morgans))
-    frequency = np.mean([counts_at(own, every).mean(axis=0) for own in lines], axis=0) / 2
-    common_enough = np.minimum(np.minimum(frequency, 1 - frequency), 0.08)
-    kept = np.sort(np.lexsort((rng.random(len(every)), -common_enough))[:loci])
-    return Genome(chromosomes, genome.morgans[kept]), [only_loci(own, kept) for own in lines]
+    return genome.varying(lines, loci, rng)
 
 
-def _bred(line: _Line, ancestors: Haplotypes, sizes: Integers, selecting: bool) -> list[_Flock]:
-    """The founders, which are generation 0, and then a generation for each size."""
-    rng, flocks = line.rng, []
+def _bred(
+    line: _Line, ancestors: Haplotypes, sizes: Integers, samples: Integers, selecting: bool
+) -> list[_Flock]:
+    """The founders, which are generation 0, and then a generation for each size and genotyped sample."""
+    rng, young = line.rng, []
     for sex, share in (("M", HENS_PER_SIRE), ("F", HENS_PER_DAM)):
         count = max(sizes[0] // share, 3)
         unknown = texts(["0"] * count)
         haplotypes = line.genome.drifted(ancestors, count, 1, rng)
-        flocks.append(line.flock(0, sex, haplotypes, np.arange(count), {"sire": unknown, "dam": unknown}))
-    sires, dams = np.arange(len(flocks[0].family)), np.arange(len(flocks[1].family))
+        young.append(line.flock(0, sex, haplotypes, np.arange(count), {"sire": unknown, "dam": unknown}))
+    males, females = young
+    flocks = [_genotyping(own, 0, rng) for own in young]
+    sires, dams = np.arange(len(males.family)), np.arange(len(females.family))
     for generation, size in enumerate(sizes[sizes > 0], 1):
-        males, females = flocks[-2:]
-        mate = rng.permutation(np.resize(sires, len(dams)))
+        young, mate = [], rng.permutation(np.resize(sires, len(dams)))
         for sex, count in (("M", max(size // HENS_PER_COCKEREL, 3)), ("F", size)):
             family = np.sort(np.resize(rng.permutation(len(dams)), count))
             sire, dam = mate[family], dams[family]
             haplotypes = line.genome.offspring(males.haplotypes, sire, females.haplotypes, dam, rng)
             parents = {"sire": males.columns["id"][sire], "dam": females.columns["id"][dam]}
-            flocks.append(line.flock(generation, sex, haplotypes, family, parents))
-        males, females = flocks[-2:]
+            young.append(line.flock(generation, sex, haplotypes, family, parents))
+        males, females = young
+        flocks += [_genotyping(males, 0, rng), _genotyping(females, samples[generation - 1], rng)]
         merit = females.merit if selecting else rng.random(size)
         sisters = np.bincount(females.family, merit, len(dams)) / np.maximum(
             np.bincount(females.family, None, len(dams)), 1
@@ -208,3 +233,11 @@ def _bred(line: _Line, ancestors: Haplotypes, sizes: Integers, selecting: bool) 
         sires = np.argsort(-sisters[males.family], kind="stable")[: max(size // HENS_PER_SIRE, 3)]
         dams = np.argsort(-merit, kind="stable")[: max(size // HENS_PER_DAM, 3)]
     return flocks
+
+
+def _genotyping(flock: _Flock, count: int, rng: Generator) -> _Flock:
+    """Marks a random sample, and lets go of the others' haplotypes, which would not fit in memory."""
+    chosen = np.arange(len(flock.family)) < count
+    if 0 < count < len(chosen):
+        rng.shuffle(chosen)
+    return replace(flock, haplotypes=flock.haplotypes[chosen], columns=flock.columns | {"genotyped": chosen})

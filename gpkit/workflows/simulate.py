@@ -1,10 +1,14 @@
 """gpkit simulate"""
 
+from collections.abc import Callable
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
-from gpkit.analysis.layers import TRAITS, LayerDesign, simulate_layers
+from gpkit.analysis.gene_dropping import Simulation
+from gpkit.analysis.layers import LayerDesign, simulate_layers
+from gpkit.analysis.qtlmas import QtlmasDesign, simulate_qtlmas
 from gpkit.data.labels import positions
 from gpkit.formats import plink
 from gpkit.reports.overview import Overview
@@ -17,29 +21,35 @@ OUTPUTS = (
     *(part + suffix for part in ("", ".candidates") for suffix in plink.SUFFIXES),
     *(".pheno.tsv", ".pedigree.tsv", ".animals.tsv"),
 )
+DESIGNS: dict[str, tuple[Any, Callable[..., Simulation]]] = {
+    "layers": (LayerDesign, simulate_layers),
+    "qtlmas": (QtlmasDesign, simulate_qtlmas),
+}
+PARENTS = ("sire", "dam")
 
 
 def work(options: SimulateOptions, run: Run) -> None:
     for suffix in OUTPUTS:
         if (path := with_suffix(options.out, suffix)).exists() and suffix not in run.earlier:
             raise InputError(f"{path} exists, and may be real data. Choose another --out, or delete it.")
-    design = LayerDesign(**{own.name: getattr(options, own.name) for own in fields(LayerDesign)})
-    simulation = simulate_layers(design, np.random.default_rng(options.seed))
-    animals, truths = simulation.animals, [f"true_{trait}" for trait in TRAITS]
+    kind, simulate = DESIGNS[options.design]
+    design = kind(**{own.name: getattr(options, own.name) for own in fields(kind)})
+    simulation = simulate(design, np.random.default_rng(options.seed))
+    animals = simulation.animals
 
     for part, genotypes in simulation.panels.items():
         rows = positions(genotypes.ids, animals["id"])
-        fam = {"sire": animals["sire"][rows], "dam": animals["dam"][rows], "sex": np.full(len(rows), 2)}
+        fam = {name: animals[name][rows] for name in PARENTS}
+        fam["sex"] = np.where(animals["sex"][rows] == "M", 1, 2)
         paths = {suffix: run.outputs.path(part + suffix) for suffix in plink.SUFFIXES}
         plink.write_bed(paths, genotypes, fam, simulation.morgans)
-    hens = positions(simulation.panels[""].ids, animals["id"])
-    run.write(
-        "pheno",
-        {name: animals[name][hens] for name in ("id", "line", "generation", "hatch", *TRAITS, *truths)},
-    )
-    run.write("pedigree", {name: animals[name] for name in ("id", "sire", "dam")})
-    run.write("animals", {name: animals[name] for name in ("id", "line", "sex", "generation", *truths)})
+    run.write("pheno", simulation.records)
+    run.write("pedigree", {name: animals[name] for name in ("id", *PARENTS)})
+    run.write("animals", {name: own for name, own in animals.items() if name not in PARENTS})
 
-    counts = {"genotyped": len(hens), "candidates": options.candidates, "pedigree": len(animals["id"])}
-    run.summary["counts"] = counts = counts | {"markers": options.markers}
+    counts = {"genotyped": options.animals, "candidates": options.candidates, "pedigree": len(animals["id"])}
+    counts |= {"markers": options.markers} | (
+        {"ungenotyped": options.ungenotyped} if options.ungenotyped else {}
+    )
+    run.summary["counts"] = counts = {name: count for name, count in counts.items() if count is not None}
     run.show(Overview("Simulated", {name: [count] for name, count in counts.items()}))

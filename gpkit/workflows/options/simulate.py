@@ -1,30 +1,87 @@
 """The options of simulate."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from gpkit.runtime.errors import InputError
 from gpkit.workflows.options.shared import Common
-from gpkit.workflows.settings import (
-    SWITCH,
-    choice,
-    number,
-    option,
-)
+from gpkit.workflows.settings import SWITCH, Kind, choice, flag, number, option
+
+# A design takes the options for which it has a default, and no others.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "layers": {
+        "animals": 3750,
+        "markers": 46_000,
+        "chromosomes": 30,
+        "qtl": 1000,
+        "h2": 0.4,
+        "missing_rate": 0.0,
+        "generations": 5,
+        "candidates": 0,
+        "ungenotyped": 0,
+        "correlations": (0.63, -0.26, -0.55),
+        "no_selection": False,
+    },
+    "qtlmas": {"animals": 2025, "markers": 453, "chromosomes": 5, "qtl": 18, "h2": 0.5, "missing_rate": 0.0},
+}
+
+
+def _designs_with(name: str) -> list[str]:
+    return [design for design, defaults in DEFAULTS.items() if name in defaults]
+
+
+def _by_design(name: str, kind: Kind, text: str) -> Any:
+    """An option whose help tells which designs take it, and their defaults."""
+    values = {design: DEFAULTS[design][name] for design in _designs_with(name)}
+    shown = {design: ",".join(map(str, own)) if kind.many else str(own) for design, own in values.items()}
+    if len(shown) < len(DEFAULTS):
+        text += f" Only for {' and '.join(shown)}."
+    if len(set(shown.values())) > 1:
+        text += f" Default: {', '.join(f'{own} for {design}' for design, own in shown.items())}."
+    elif any(values.values()):
+        text += f" Default: {shown.popitem()[1]}."
+    return option(kind, text)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class SimulateOptions(Common):
     """Design"""
 
-    design: str = option(choice(("layers",)), "Three selected lines of laying hens.", "layers")
-    animals: int = option(number(60, 2_000_000, whole=True), "Genotyped animals, over all lines.", 3750)
-    markers: int = option(number(10, 10_000_000, whole=True), "Markers on the panel.", 46_000)
-    chromosomes: int = option(number(1, 200, whole=True), "Each is one Morgan long.", 30)
-    qtl: int = option(number(1, 100_000, whole=True), "Causal loci, which are not on the panel.", 1000)
-    generations: int = option(number(2, 100, whole=True), "Genotyped generations.", 5)
-    candidates: int = option(number(0, 2_000_000, whole=True), "Further chicks, in files of their own.", 0)
-    h2: float = option(number(0.01, 0.99), "The heritability of eggs in the founders.", 0.4)
-    correlations: tuple[float, ...] = option(
-        number(-1, 1, many=True), "Genetic, for B1 with B2, B1 with W1, B2 with W1.", (0.63, -0.26, -0.55)
+    design: str = option(
+        choice(DEFAULTS),
+        "Three selected lines of laying hens, or the growth curves of QTL-MAS 2009.",
+        "layers",
     )
-    missing_rate: float = option(number(0, 0.9), "The share of calls that fail.", 0.0)
-    no_selection: bool = option(SWITCH, "Choose parents at random, not by their records of eggs.")
+    animals: int = _by_design("animals", number(60, 2_000_000, whole=True), "Genotyped animals, in all.")
+    markers: int = _by_design("markers", number(10, 10_000_000, whole=True), "Markers on the panel.")
+    chromosomes: int = _by_design("chromosomes", number(1, 200, whole=True), "Each is one Morgan long.")
+    qtl: int = _by_design("qtl", number(1, 100_000, whole=True), "Causal loci, which are not on the panel.")
+    h2: float = _by_design(
+        "h2",
+        number(0.01, 0.99),
+        "The heritability of eggs in the founders, or of each parameter of the curve.",
+    )
+    missing_rate: float = _by_design("missing_rate", number(0, 0.9), "The share of calls that fail.")
+    generations: int | None = _by_design("generations", number(2, 100, whole=True), "Genotyped generations.")
+    candidates: int | None = _by_design(
+        "candidates", number(0, 2_000_000, whole=True), "Further chicks, in files of their own."
+    )
+    ungenotyped: int | None = _by_design(
+        "ungenotyped", number(0, 10_000_000, whole=True), "Further hens, with records but no genotypes."
+    )
+    correlations: tuple[float, ...] = _by_design(
+        "correlations", number(-1, 1, many=True), "Genetic, for B1 with B2, B1 with W1, B2 with W1."
+    )
+    no_selection: bool = _by_design(
+        "no_selection", SWITCH, "Choose parents at random, not by their records of eggs."
+    )
+
+    def __post_init__(self) -> None:
+        for name in sorted(self.given):
+            if (designs := _designs_with(name)) and self.design not in designs:
+                raise InputError(
+                    f"{flag(name)} has no meaning for --design {self.design}. "
+                    f"Leave it out, or use --design {' or '.join(designs)}."
+                )
+        for name in DEFAULTS[self.design].keys() - self.given:
+            setattr(self, name, DEFAULTS[self.design][name])
