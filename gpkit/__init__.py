@@ -21,6 +21,7 @@ __all__ = [
     "blend",
     "build_grm",
     "fit",
+    "growth",
     "predict",
     "report",
     "simulate",
@@ -61,6 +62,11 @@ def report(prefix: Source | None = None, **options: Any) -> Result:
 def build_grm(**options: Any) -> Result:
     """Write the genomic relationship matrix."""
     return commands.BUILD_GRM(options)
+
+
+def growth(**options: Any) -> Result:
+    """Fit each individual's growth curve, and give its value at one time with an error variance."""
+    return commands.GROWTH(options)
 
 
 def simulate(**options: Any) -> Result:

@@ -120,7 +120,10 @@ class Evaluation:
 
 
 def stated(fits: Sequence[Fit], given: Given | None = None) -> Given:
-    """For fitting other records at the same variances and theta. `given` has any that the fits did not need."""
+    """For fitting other records at the same variances and theta.
+
+    `given` has any that the fits did not need.
+    """
     rows = {
         component.names: Stated(float(estimate), theta=fit.theta.value if fit.theta else np.nan)
         for fit in fits

@@ -88,7 +88,9 @@ def scored(cell: Cell, samples: int, rng: Generator) -> Scored:
 
 
 def _bootstrap(standard: Floats, samples: int, rng: Generator) -> tuple[Floats, Floats]:
-    """Each sample's correlations and slopes of the first series on the others, from one product with its counts."""
+    """Each sample's correlations and slopes of the first series on the others, from one product with its
+    counts.
+    """
     count = standard.shape[1]
     terms = np.concatenate([standard, standard**2, standard * standard[0]]).T.astype(np.float32) / count
     batches = spans(samples, SAMPLE_ENTRIES // count)
@@ -116,9 +118,12 @@ def mean_of(values: Sequence[float] | Floats) -> float:
 
 
 def mean_noise(noises: Sequence[Floats], repeats: Integers) -> Floats:
-    """Of a mean over cells. Repeats reuse the animals, so they take turns in the samples and do not average."""
+    """Of a mean over cells.
+
+    Repeats reuse the animals, so they take turns in the samples and do not average.
+    """
     each = [
-        np.mean([noises[place] for place in np.flatnonzero(repeats == own)], axis=0)
+        np.mean([noises[place] for place in np.flatnonzero(repeats == own).tolist()], axis=0)
         for own in np.unique(repeats)
     ]
     pooled = np.concatenate([own[place :: len(each)] for place, own in enumerate(each)] or [np.zeros(0)])

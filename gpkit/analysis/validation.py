@@ -100,7 +100,9 @@ class Trial:
         return all(training.members[own.animal].all() for own in self._traits)
 
     def _given_for(self, fold: Fold, training: TrainingSet, of_all_lines: list[Fit]) -> Given | None:
-        """A line that does not train has no covariances of its own, so it takes those of all lines' records."""
+        """A line that does not train has no covariances of its own, so it takes those of all lines'
+        records.
+        """
         if self.given or not self.evaluator.model.by_population or self.has_all_lines(training):
             return self.given
         if not of_all_lines:

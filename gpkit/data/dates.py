@@ -26,7 +26,10 @@ MONTH_FIRST = ("%m %d %Y", "%m %d %y")
 
 
 def day_numbers(cells: Sequence[str], where: str) -> list[int | None]:
-    """None for a cell that is no date. Whether the day or the month comes first is settled by all together."""
+    """None for a cell that is no date.
+
+    Whether the day or the month comes first is settled by all together.
+    """
     readings = [[_day(cell, order) for cell in cells] for order in (DAY_FIRST, MONTH_FIRST)]
     unread = [own.count(None) for own in readings]
     for cell, first, second in zip(cells, *readings, strict=True):

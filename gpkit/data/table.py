@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress, count
 
 import numpy as np
 
@@ -51,10 +51,18 @@ class Table:
         usual = ("iid",) if self.has("fid") and self.has("iid") else ID_NAMES
         return next((self.spelled(name) for name in usual if self.has(name)), self.names[0])
 
+    def coded(self, name: str) -> tuple[list[str], Integers]:
+        """The distinct cells, and each row's place among them: -1 where it is missing."""
+        first: dict[str, int] = {}  # the row in which each cell first occurs
+        rows = np.fromiter(map(first.setdefault, self.text(name).tolist(), count()), np.intp, len(self))
+        present, place = self._are_present(list(first)), np.full(len(self), -1)
+        place[list(compress(first.values(), present))] = np.arange(sum(present))
+        return list(compress(first, present)), place[rows]
+
     def labels(self, name: str) -> Texts:
         """The column as levels of a factor, with '' where it is missing."""
         cells = self.text(name)
-        label = {cell: plain_label(cell) for cell in self._present(cells)}
+        label = {cell: plain_label(cell) for cell in self.coded(name)[0]}
         spelling: dict[str, str] = {}
         for cell in sorted(label):
             if (first := spelling.setdefault(label[cell].casefold(), label[cell])) != label[cell]:
@@ -63,19 +71,18 @@ class Table:
         return texts(label.get(cell, "") for cell in cells)
 
     def is_numeric(self, name: str) -> bool:
-        return all(map(NUMBER.fullmatch, self._present(self.text(name))))
+        return all(map(NUMBER.fullmatch, self.coded(name)[0]))
 
     def numbers(self, name: str) -> Floats:
         """The column as numbers, with NaN where it is missing."""
-        cells = self.text(name)
-        present = self._present(cells)
-        for cell in present:
-            if not NUMBER.fullmatch(cell) or abs(_number(cell)) > LARGEST_NUMBER:
-                raise self.error(name, cell, "is not a number. Correct it, or name it in --missing")
+        present, place = self.coded(name)
+        values = np.array([_number(cell) if NUMBER.fullmatch(cell) else np.inf for cell in present])
+        if len(wrong := np.flatnonzero(np.abs(values) > LARGEST_NUMBER)):
+            raise self.error(name, present[wrong[0]], "is not a number. Correct it, or name it in --missing")
         self._refuse_doubtful_marks(name, present)
-        value = {cell: _number(cell) for cell in present}
-        self._refuse_sentinels(name, value)
-        return np.array([value.get(cell, np.nan) for cell in cells], float)
+        if np.isin(values, SENTINELS).any():
+            self._refuse_sentinels(name, dict(zip(present, values.tolist(), strict=True)))
+        return np.append(values, np.nan)[place]
 
     def error(self, name: str, cell: str, complaint: str) -> InputError:
         line = self.lines[np.flatnonzero(self.text(name) == cell)[0]]
@@ -95,13 +102,11 @@ class Table:
             raise InputError(f"{self.source} has {len(places)} columns named '{name}'. Rename all but one.")
         return places[0]
 
-    def _present(self, cells: Iterable[str]) -> list[str]:
-        """The distinct cells that are not missing, in their order."""
+    def _are_present(self, cells: list[str]) -> list[bool]:
         words = MISSING_WORDS | {code.casefold() for code in self.missing}
-        distinct = [cell for cell in dict.fromkeys(cells) if cell.casefold() not in words]
         if codes := {_number(code) for code in self.missing if NUMBER.fullmatch(code)}:
-            return [cell for cell in distinct if not (NUMBER.fullmatch(cell) and _number(cell) in codes)]
-        return distinct
+            words |= {cell.casefold() for cell in cells if NUMBER.fullmatch(cell) and _number(cell) in codes}
+        return [cell.casefold() not in words for cell in cells]
 
     def _refuse_doubtful_marks(self, name: str, present: list[str]) -> None:
         commas, points = ([cell for cell in present if mark in cell] for mark in ",.")

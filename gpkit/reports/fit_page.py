@@ -36,7 +36,8 @@ def page(saved: Saved) -> Page:
         )
         if means:
             findings.append(
-                f"{start}Values{'' if start else f' of {trait}'} have a mean reliability of {' and '.join(means)}."
+                f"{start}Values{'' if start else f' of {trait}'} have a mean reliability of "
+                f"{' and '.join(means)}."
             )
     findings += [note for fit in fits for note in fit["boundaries"]]
     notes = [WITHIN_POPULATIONS] * gebv.has("population") + [NOT_INHERITED] * (

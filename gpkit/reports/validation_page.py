@@ -46,13 +46,13 @@ TEXTS = {
 }
 Z = 1.96
 METHOD = (
-    "A predictive correlation is that of predictions with records which the model has not seen, corrected for the "
-    "fixed effects. It is taken within each population and fold, and then averaged. Intervals show the chance in "
-    "which animals were held out, not that in the training set."
+    "A predictive correlation is that of predictions with records which the model has not seen, corrected "
+    "for the fixed effects. It is taken within each population and fold, and then averaged. Intervals show "
+    "the chance in which animals were held out, not that in the training set."
 )
 CURVES = (
-    "The predictive correlation as the weight moves from one model to another. The peak flatters the blend, since "
-    "the same records choose it; gpkit blend measures the gain on other records."
+    "The predictive correlation as the weight moves from one model to another. The peak flatters the "
+    "blend, since the same records choose it; gpkit blend measures the gain on other records."
 )
 
 
@@ -86,7 +86,8 @@ def page(saved: Saved) -> Page:
     if about["at_given_variances"]:
         notes.insert(
             1,
-            f"{', '.join(about['at_given_variances'])}: solved at given variances. If the held-out records helped to estimate those, the figures are a little too good.",
+            f"{', '.join(about['at_given_variances'])}: solved at given variances. If the held-out records "
+            "helped to estimate those, the figures are a little too good.",
         )
     title = (
         f"How well {' and '.join(traits) if len(traits) < 3 else f'{len(traits)} traits'} can be predicted"
@@ -154,8 +155,8 @@ class _Trait:
             text = "Predictive correlations ± their standard errors. Each line's highest is bold."
             yield Section(f"Every model and training set{self.suffix}", text, self._by_set(self._correlation))
         text = (
-            f"Held-out records against the predictions of {self.best}{trained}. With a slope of 1 (dashed), predicted "
-            "differences come true. Below 1 they are overstated, and above 1 understated."
+            f"Held-out records against the predictions of {self.best}{trained}. With a slope of 1 (dashed), "
+            "predicted differences come true. Below 1 they are overstated, and above 1 understated."
         )
         yield Section(f"Bias{self.suffix}", text, list(map(self._scatter, self.populations)), True)
         flag = "A star marks a slope that is over two standard errors from 1."
@@ -164,7 +165,10 @@ class _Trait:
         yield self._figures(trained, flag)
         if len(self.models) > 1:
             yield self._differences()
-            text = "The correlations between their predictions. Models that agree less have more to gain from a blend."
+            text = (
+                "The correlations between their predictions. Models that agree less have more to gain from "
+                "a blend."
+            )
             yield Section(
                 f"How alike the models are{self.suffix}",
                 text,
@@ -255,9 +259,15 @@ class _Trait:
             for name, own in rows.items()
         ]
         h2 = self.saved.summary["validation"]["h2"][self.trait]
-        text = f"Means ± standard errors{trained}. {flag} The accuracy, for additive models, is the correlation over the root of the heritability ({figure(h2, '.2f')})."
+        text = (
+            f"Means ± standard errors{trained}. {flag} The accuracy, for additive models, is the "
+            f"correlation over the root of the heritability ({figure(h2, '.2f')})."
+        )
         if "lr_bias" in names:
-            text += " The LR figures compare the values before and after the animals' own records came in: at best, the bias is 0 and the dispersion and the ratio are 1."
+            text += (
+                " The LR figures compare the values before and after the animals' own records came in: at "
+                "best, the bias is 0 and the dispersion and the ratio are 1."
+            )
         return Section(f"The figures{self.suffix}", text, grids)
 
     def _differences(self) -> Section:
@@ -270,8 +280,8 @@ class _Trait:
                 lower, upper = sorted((sign * own["lower"], sign * own["upper"]))
                 rows.append(Interval(other, sign * own["difference"], lower, upper, own["differs"] == "TRUE"))
         text = (
-            f"Each model's predictive correlation less that of {self.best}, over all animals, with a paired 95% "
-            "interval. One that crosses 0 is within noise."
+            f"Each model's predictive correlation less that of {self.best}, over all animals, with a paired "
+            "95% interval. One that crosses 0 is within noise."
         )
         axis = Axis.around([0, *(end for own in rows for end in own[2:4])])
         return Section(
@@ -334,7 +344,10 @@ def _criteria(saved: Saved) -> Section:
         for own in rows_of(saved.needed("criteria"))
     ]
     header = ["model", "trait", "AIC", "AICc", "GCV", "effective df", "residual variance", "theta"]
-    text = "Lower is better. These need no held-out records, and are weaker evidence. AIC compares only models with the same fixed effects and traits."
+    text = (
+        "Lower is better. These need no held-out records, and are weaker evidence. AIC compares only "
+        "models with the same fixed effects and traits."
+    )
     return Section("Fit to the training records", text, [Grid("", header, rows)])
 
 

@@ -184,14 +184,18 @@ def _verdict(trait: str, models: list[str], figures: list[Row]) -> str:
         if not np.isnan(own["gain"])
     ]
     if not rated:
-        return f"For {trait}, the validation has too few animals or constant predictions, and cannot judge a blend."
+        return (
+            f"For {trait}, the validation has too few animals or constant predictions, and cannot judge a "
+            "blend."
+        )
     r, model, own = max(rated, key=lambda row: row[0])
     judgement = "within noise"
     if own["lower"] > NEGLIGIBLE or own["upper"] < -NEGLIGIBLE:
         judgement = "a gain beyond noise" if own["gain"] > 0 else "a loss beyond noise"
     return (
-        f"For {trait}, the blend has a predictive correlation of {figures[-1]['correlation']:.3f}, against {r:.3f} "
-        f"for the best single model, {model}: {judgement} (95% interval {own['lower']:+.3f} to {own['upper']:+.3f})."
+        f"For {trait}, the blend has a predictive correlation of {figures[-1]['correlation']:.3f}, against "
+        f"{r:.3f} for the best single model, {model}: {judgement} (95% interval {own['lower']:+.3f} to "
+        f"{own['upper']:+.3f})."
     )
 
 

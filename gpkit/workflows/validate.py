@@ -15,7 +15,7 @@ from gpkit.data.labels import levels_of
 from gpkit.model.result import Fit
 from gpkit.model.spec import MODELS, Model
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Array, Flags, Integers
+from gpkit.numerics.arrays import Flags, Integers
 from gpkit.reports import metrics, tables
 from gpkit.reports.metrics import MEAN, Row
 from gpkit.reports.overview import Overview
@@ -53,7 +53,7 @@ def work(options: ValidateOptions, run: Run) -> None:
     log.info("Validating by %s", scheme)
     trials, criteria, at_given = _fitted(study, models, folds, sets)
 
-    rows, pairs, predictions = list[Row](), list[Row](), list[dict[str, Array]]()
+    rows, pairs, predictions = list[Row](), list[Row](), list[Row]()
     with step("Bootstrap", len(study.traits) * len(sets)) as advance:
         for trait, training in product(trials.yardsticks, sets):
             own_rows, own_pairs, table = _scores(trials, trait, training.name, options)
@@ -163,7 +163,7 @@ def _on_all_records(evaluator: Evaluator, given: Given | None) -> list[Fit]:
 
 def _scores(
     trials: Trials, trait: str, training: str, options: ValidateOptions
-) -> tuple[list[Row], list[Row], list[dict[str, Array]]]:
+) -> tuple[list[Row], list[Row], list[Row]]:
     """The rows of the metrics and the comparisons, and the tables of predictions."""
     names, rng = [own.label for own in trials.models], np.random.default_rng([options.seed, 1])
     parts = list(_cells(trials, trait, training))
