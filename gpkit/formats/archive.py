@@ -42,6 +42,11 @@ class Arrays:
             self.named[name] = array
         return self._names[id(array)]
 
+    def add_all(self, folder: str, named: Mapping[str, Array | None]) -> dict[str, Any]:
+        return {
+            name: None if own is None else self.add(f"{folder}/{name}", own) for name, own in named.items()
+        }
+
 
 def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     # ZipInfo's fixed date makes the same model the same bytes.
@@ -76,6 +81,12 @@ class Archive:
         if not fits or array.dtype != np.dtype(kind):
             raise ValueError(f"{name} has the wrong shape or type")
         return array
+
+    def indices(self, name: str, length: int | None, limit: int) -> Array:
+        indices = self.array(name, "<i8", length)
+        if indices.min() < 0 or indices.max() >= limit:
+            raise ValueError(f"{name} is out of range")
+        return indices
 
     def _loaded(self, name: str, expected: np.dtype[Any]) -> Array:
         with self.archive.open(f"{name}.npy") as entry:

@@ -9,10 +9,10 @@ import numpy as np
 
 from gpkit.data.labels import texts
 from gpkit.formats.archive import Archive, Arrays
+from gpkit.formats.model_genotypes import described_genotypes, read_genotypes
 from gpkit.model.predictor import Basis, Certainty, Inputs, Link, Predictor, Target
 from gpkit.model.spec import GENETIC, LARGEST_DEGREE
-from gpkit.numerics.arrays import Array, Integers, Texts
-from gpkit.numerics.packed import Calls
+from gpkit.numerics.arrays import Texts
 from gpkit.relationships.base import Base
 from gpkit.relationships.forms import FORMS, Shape
 from gpkit.relationships.genomic import Genomic
@@ -44,10 +44,7 @@ def _term(term: Blocks, arrays: Arrays) -> Entry:
     if isinstance(term, Labelled):
         return {"type": "labelled", "labels": term.labels.tolist()}
     if isinstance(term, Genomic):
-        coded = term.coded
-        own: dict[str, Array] = {"calls": coded.calls.packed, "group": coded.group}
-        own |= {"centre_products": coded.centre_products, "squares": coded.filled_squares}
-        return {"type": "genomic", **_added("training", own, arrays)}
+        return described_genotypes(term, arrays)
     assert isinstance(term, Kernelled)
     kernel, geometry = term.kernel, term.kernel.geometry
     return {
@@ -55,35 +52,31 @@ def _term(term: Blocks, arrays: Arrays) -> Entry:
         "form": kernel.form,
         "shape": asdict(kernel.shape),
         "anchors": _term(geometry.anchors, arrays),
-        "components": geometry.components and _added("kernel", vars(geometry.components), arrays),
-        **_added(
-            "kernel", {"places": term.places, "means": kernel.means, "squares": geometry.squares}, arrays
+        "components": geometry.components and arrays.add_all("kernel", vars(geometry.components)),
+        **arrays.add_all(
+            "kernel", {"places": term.places, "means": kernel.means, "squares": geometry.squares}
         ),
     }
 
 
 def _predictor(predictor: Predictor, arrays: Arrays) -> Entry:
     links = [
-        {"term": term, **_added("link", {"columns": columns, "loading": loading}, arrays)}
+        {"term": term, **arrays.add_all("link", {"columns": columns, "loading": loading})}
         for term, columns, loading in predictor.inputs.links
     ]
     entry = {"inputs": {"links": links, "variances": dict(predictor.inputs.variances)}}
-    entry |= _added("trait", {"weights": predictor.weights}, arrays)
+    entry |= arrays.add_all("trait", {"weights": predictor.weights})
     if not (own := predictor.certainty):
         return entry
     bands = [arrays.add("basis", band) for band in own.basis.bands]
-    return entry | {"basis": bands} | _added("trait", {"scale": own.scale, "fixed": own.fixed}, arrays)
-
-
-def _added(folder: str, named: Mapping[str, Array | None], arrays: Arrays) -> Entry:
-    return {name: None if own is None else arrays.add(f"{folder}/{name}", own) for name, own in named.items()}
+    return entry | {"basis": bands} | arrays.add_all("trait", {"scale": own.scale, "fixed": own.fixed})
 
 
 class PartReader:
     """Checks every shape and index, and raises one of archive.DAMAGE if any is wrong."""
 
     def __init__(self, archive: Archive, base: Base) -> None:
-        self.array, self.base = archive.array, base
+        self.archive, self.array, self.base = archive, archive.array, base
         self._made: dict[str, Any] = {}
 
     def part(self, entry: Entry) -> Part:
@@ -97,13 +90,7 @@ class PartReader:
         return Labelled(listed(entry["labels"]), np.zeros(len(entry["labels"]), int))
 
     def _genomic(self, entry: Entry, centred: Callable[[Genomic], Genomic] = lambda own: own) -> Genomic:
-        base, groups = self.base, len(self.base.fill)
-        group = self._indices(entry["group"], None, groups)
-        animals = len(group)
-        calls = Calls(self.array(entry["calls"], "u1", len(base.markers), -(-animals // 4)), animals)
-        coded = centred(Genomic(base, base.coded(calls.checked(), group))).coded
-        products = self.array(entry["centre_products"], "<f8", animals, groups)
-        return Genomic(base, coded.with_moments(products, self.array(entry["squares"], "<f8", animals)))
+        return read_genotypes(self.archive, entry, self.base, centred)
 
     def _kernelled(self, entry: Entry) -> Blocks:
         anchors = self._once(entry["anchors"], lambda own: self._genomic(own, on_one_centre))
@@ -116,7 +103,7 @@ class PartReader:
         if shape.degree > LARGEST_DEGREE or ("theta" in FORMS[entry["form"]].settings and not shape.theta):
             raise ValueError("its kernel is not valid")
         means = self.array(entry["means"], "<f8", count, len(self.base.fill))
-        places = self._indices(entry["places"], None, count)
+        places = self.archive.indices(entry["places"], None, count)
         return Kernelled(Kernel(geometry, entry["form"], shape, means), anchors, places)
 
     def _predictor(self, entry: Entry, terms: Mapping[str, Blocks]) -> Predictor:
@@ -143,13 +130,9 @@ class PartReader:
                 raise ValueError("its effects do not match its markers")
             return Link(GENETIC, None)
         loading = entry["loading"] and self.array(entry["loading"], "<f8", width)
-        return Link(entry["term"], self._indices(entry["columns"], width, len(terms[entry["term"]])), loading)
-
-    def _indices(self, name: str, length: int | None, limit: int) -> Integers:
-        indices = self.array(name, "<i8", length)
-        if indices.min() < 0 or indices.max() >= limit:
-            raise ValueError(f"{name} is out of range")
-        return indices
+        return Link(
+            entry["term"], self.archive.indices(entry["columns"], width, len(terms[entry["term"]])), loading
+        )
 
     def _once(self, entry: Any, make: Callable[[Any], Shared]) -> Shared:
         """What predictors share is one object, so that its work is done once."""

@@ -31,7 +31,7 @@ from gpkit.relationships.stored import Stored, check_stored
 from gpkit.runtime.budget import require_memory
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
-from gpkit.workflows import inputs
+from gpkit.workflows import genotype_inputs, inputs
 from gpkit.workflows.options.models import RecordOptions
 from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.run import Run
@@ -65,7 +65,7 @@ class Cohort:
 
 
 def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Cohort:
-    genotypes = inputs.read_genotypes(options, run)
+    genotypes = genotype_inputs.read_genotypes(options, run)
     listed, earlier = genotypes.ids, None
     if options.base:
         unused = MARKER_OPTIONS if options.kind in KINDS else MARKER_OPTIONS[:-1]
@@ -77,7 +77,9 @@ def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Co
             )
         genotypes = _on_markers_of(earlier, genotypes, options, run, to_fit=True)
     else:
-        genotypes = without_poor_animals(genotypes, inputs.limit(options, "sample_call_rate"), run.findings)
+        genotypes = without_poor_animals(
+            genotypes, genotype_inputs.limit(options, "sample_call_rate"), run.findings
+        )
 
     membership = None
     if options.population:
@@ -100,7 +102,7 @@ def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Co
     if earlier:
         base = extended(earlier, genotypes.calls, membership)
     else:
-        genotypes = without_poor_markers(genotypes, inputs.marker_limits(options), run.findings)
+        genotypes = without_poor_markers(genotypes, genotype_inputs.marker_limits(options), run.findings)
         genotypes, frequency = _with_frequencies(genotypes, options, run)
         base = build_base(
             options.kind if options.kind in KINDS else KINDS[0], genotypes, membership, frequency
@@ -112,7 +114,7 @@ def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Co
 def candidate_cohort(options: GenotypeOptions, run: Run, base: Base, column: str | None) -> Cohort:
     """Animals on a base that stays as it is."""
     attributes = inputs.read_attributes(options, run, column)
-    genotypes = inputs.read_genotypes(options, run)
+    genotypes = genotype_inputs.read_genotypes(options, run)
     listed, membership = genotypes.ids, None
     genotypes = _on_markers_of(base, genotypes, options, run, to_fit=False)
     if base.profiles and column:
@@ -136,7 +138,7 @@ def stored_cohort(options: RecordOptions, run: Run, attributes: Attributes) -> C
     _refuse_unused(options, MARKER_OPTIONS + GENOTYPE_OPTIONS, "--grm. Give it to build-grm")
     path, _ = map(run.reads, gcta_files(options.grm))
     matrix = read_gcta(options.grm, options.encoding)
-    kept = inputs.selection(options, run).animals(matrix.ids, matrix.families, run.findings)
+    kept = genotype_inputs.selection(options, run).animals(matrix.ids, matrix.families, run.findings)
     listed, membership = matrix.ids[kept], None
     if options.population:
         labels = attributes.labels(options.population, matrix.ids)
@@ -181,7 +183,7 @@ def _on_markers_of(
     genotypes, alignment = aligned(genotypes, base.markers, options.min_overlap, run.findings)
     run.summary["alignment"] = alignment.counts()
     shared = genotypes.select_markers(np.flatnonzero(alignment.source >= 0))
-    limit = inputs.limit(options, "sample_call_rate")
+    limit = genotype_inputs.limit(options, "sample_call_rate")
     kept = well_called(shared, limit, run.findings)
     if to_fit:
         refuse_losing_most(kept, "animals", "--sample-call-rate", limit, genotypes.source)
