@@ -44,6 +44,9 @@ class Herd:
         (self.table if frame is None else frame).to_csv(self.folder / name, index=False)
         return self.folder / name
 
+    def pedigree(self):
+        return self.pheno(self.table[["id", "sire", "dam"]], "pedigree.csv")
+
     def options(self, frame=None, out="run", **further):
         given = {"geno": self.geno, "pheno": self.pheno(frame), "trait": "y", "no_qc": True}
         return given | {"out": self.folder / out} | further

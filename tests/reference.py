@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 
 
 def filled(values, group):
@@ -92,3 +93,70 @@ def blup(y, x, v, covariance, variance):
 def fixed_effects(y, x, v):
     covariance = np.linalg.inv(x.T @ np.linalg.solve(v, x))
     return covariance @ x.T @ np.linalg.solve(v, y), np.sqrt(covariance.diagonal())
+
+
+def kernel(counts, model, group=None, theta=None, degree=2, coef0=1.0, pca=0.97):
+    groups = np.zeros(len(counts), int) if group is None else np.asarray(group)
+    x = filled(counts, groups)
+    p = x.mean(axis=0) / 2
+    w, divisor = x - 2 * p, np.sum(2 * p * (1 - p))
+    if model.endswith("pca"):
+        vectors, roots, _ = np.linalg.svd(w, full_matrices=False)
+        kept = np.argmax(np.cumsum(roots**2) >= (pca - 1e-12) * np.sum(roots**2)) + 1
+        w = vectors[:, :kept] * roots[:kept]
+    g, d = w @ w.T / divisor, cdist(w, w)
+    formulas = {
+        "rrpca": lambda: g,
+        "poly": lambda: (g + coef0) ** degree,
+        "rbf": lambda: np.exp(-(d**2) / theta**2),
+        "gaussian": lambda: np.exp(-(d**2) / theta**2),
+        "laplacian": lambda: np.exp(-cdist(x, x, "cityblock") / theta),
+        "exponential": lambda: np.exp(-d / theta),
+        "power": lambda: theta**d,
+        "spherical": lambda: np.where(d < theta, 1 - 1.5 * d / theta + 0.5 * (d / theta) ** 3, 0),
+        "spatial-linear": lambda: 1 - theta * d,
+        "quadratic": lambda: 1 - theta * d**2,
+    }
+    return centred_within(formulas[model.removesuffix("-pca")](), groups)
+
+
+def covariance_of(terms, matrices):
+    """Each term is a pair: each record's row of S, and the relationship between the records."""
+    return sum(s[np.ix_(part, part)] * k for (part, k), s in zip(terms, matrices, strict=True))
+
+
+def joint_reml(y, x, terms, masks, starts=1):
+    """-2 log L and each term's S = L L', by a general optimiser. `masks` mark the free entries of each L."""
+    deviations = np.array([y[terms[0][0] == own].std() for own in range(len(masks[0]))])
+    ends = np.cumsum([mask.sum() for mask in masks])[:-1]
+
+    def factors(parameters):
+        out = np.zeros(np.shape(masks))
+        for factor, mask, own in zip(out, masks, np.split(parameters, ends), strict=True):
+            factor[mask] = own
+        return deviations[:, None] * out
+
+    def objective(parameters):
+        v = covariance_of(terms, [own @ own.T for own in factors(parameters)])
+        v += 1e-6 * np.diag(deviations[terms[0][0]] ** 2)  # gpkit's residual has a floor too
+        p = projection(x, v)
+        slope, gradient = p - np.outer(p @ y, p @ y), []
+        for (part, k), factor, mask in zip(terms, factors(parameters), masks, strict=True):
+            members = np.eye(len(factor))[part]
+            gradient.append((2 * deviations[:, None] * (members.T @ (slope * k) @ members @ factor))[mask])
+        return minus2logl(y, x, v), np.concatenate(gradient)
+
+    rng, first = np.random.default_rng(1), np.concatenate([0.6 * np.eye(len(mask))[mask] for mask in masks])
+    options = {"ftol": 1e-14, "gtol": 1e-8, "maxiter": 3000}
+    results = [
+        minimize(
+            objective,
+            first + 0.3 * bool(start) * rng.normal(size=len(first)),
+            jac=True,
+            method="L-BFGS-B",
+            options=options,
+        )
+        for start in range(starts)
+    ]
+    best = min(results, key=lambda own: own.fun)
+    return best.fun, [own @ own.T for own in factors(best.x)]
