@@ -160,3 +160,28 @@ def joint_reml(y, x, terms, masks, starts=1):
     ]
     best = min(results, key=lambda own: own.fun)
     return best.fun, [own @ own.T for own in factors(best.x)]
+
+
+def tabular(parents):
+    """A, from each animal's sire and dam (-1 if unknown), with parents before their offspring."""
+    a = np.zeros((len(parents) + 1,) * 2)
+    for animal, (sire, dam) in enumerate(parents):
+        a[animal, :animal] = a[:animal, animal] = (a[sire, :animal] + a[dam, :animal]) / 2
+        a[animal, animal] = 1 + a[sire, dam] / 2
+    return a[:-1, :-1]
+
+
+def single_step(a, g, genotyped, group=None, weight=0.05):
+    """H and Gw."""
+    a22, group = a[np.ix_(genotyped, genotyped)], np.zeros(len(g)) if group is None else np.asarray(group)
+    shift, slope = np.zeros(len(g)), np.zeros(len(g))
+    for own in (group == name for name in set(group)):
+        block = np.ix_(own, own)
+        slope[own] = scale(a22[block]) / scale(g[block])
+        shift[own] = a22[block].mean() - slope[own] * g[block].mean()
+    blended = (1 - weight) * (
+        shift * np.equal.outer(group, group) + np.sqrt(np.outer(slope, slope)) * g
+    ) + weight * a22
+    inverse = np.linalg.inv(a)
+    inverse[np.ix_(genotyped, genotyped)] += np.linalg.inv(blended) - np.linalg.inv(a22)
+    return np.linalg.inv(inverse), blended

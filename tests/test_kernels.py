@@ -120,11 +120,11 @@ def test_theta_is_at_the_optimum(tmp_path, monkeypatch, model, large):
     )
 
 
-def test_flat_likelihoods_end_at_a_named_limit(herd):
-    values, vectors = np.linalg.eigh(reference.relationship(herd.counts))
-    frame = herd.table.assign(
-        y=vectors[:, 1], z=vectors[:, -12:] @ np.sqrt(values[-12:]) + vectors[:, 1:4].sum(axis=1)
-    )
+def test_flat_likelihoods_end_at_a_named_limit(tmp_path):
+    herd = make_herd(tmp_path, markers=20)
+    g = reference.relationship(herd.counts)
+    unrelated = np.linalg.eigh(reference.kernel(herd.counts, "poly"))[1][:, 1]
+    frame = herd.table.assign(y=unrelated, z=g[0] + unrelated)
     result = gpkit.fit(**herd.options(frame, trait="y,z", model="gaussian"))
     for fit in result.summary["fits"]:
         assert fit["status"] == "boundary"

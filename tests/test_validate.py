@@ -144,7 +144,8 @@ def test_metrics_are_means_over_cells_and_the_bootstrap_is_paired(flock):
         atol=0.2 * gaps.std(),
     )
     assert not pairs.differs["gblup", "ridge"]
-    assert re.search(r"did best.*within noise", result.summary["validation"]["verdicts"]["y"])
+    judgement = "more than noise" if pairs.differs["gblup", "poly"] else "within noise"
+    assert re.search(f"poly did best.*{judgement}", result.summary["validation"]["verdicts"]["y"])
 
 
 def test_criteria_use_the_trace_of_the_smoother(flock):

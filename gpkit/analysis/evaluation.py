@@ -40,9 +40,27 @@ class Evaluation:
     def predictors(self) -> dict[Target, Predictor]:
         return {target: own for fit in self.fits for target, own in fit.predictors.items()}
 
+    @property
+    def targets(self) -> list[Target]:
+        return [target for fit in self.fits for target in fit.targets]
+
     def values(self, animals: Integers | None = None) -> Values:
-        """A row for each target. By default for all animals."""
+        """A row for each target. By default for all animals that the model covers; any others get NaN."""
         animals = np.arange(self.count) if animals is None else animals
+        values, covered = (
+            Values.unknown(len(self.targets), len(animals)),
+            np.flatnonzero(animals < self.count),
+        )
+        if self.fits[0].solved:
+            solved = Values.stacked([own for fit in self.fits for own in fit.solved.values()])
+            values.put(
+                covered, Values(solved.gebv[:, animals[covered]], solved.reliability[:, animals[covered]])
+            )
+        else:
+            values.put(covered, self._predicted(animals[covered]))
+        return values
+
+    def _predicted(self, animals: Integers) -> Values:
         predictors, values = (
             list(self.predictors.values()),
             Values.unknown(len(self.predictors), len(animals)),
@@ -94,7 +112,7 @@ class Evaluation:
         """Of one allele copy, for the breeding values. Empty unless those are sums of such effects."""
         predictors = {target: own for target, own in self.predictors.items() if target.kind == "gebv"}
         training, effects = self.training, None
-        if set(training.terms) - training.transient != {GENETIC}:
+        if set(training.terms) - training.transient != {GENETIC} or self.fits[0].solved:
             return {}
         main = training.terms[GENETIC]
         weights = np.column_stack([own.weights_of_animals(GENETIC, len(main)) for own in predictors.values()])
@@ -113,7 +131,7 @@ class Evaluation:
 
     def genetic_variance(self, target: Target, animals: Integers) -> float:
         """That of the true values among these animals, as the model expects it."""
-        (own,) = (fit.variances for fit in self.fits if target in fit.predictors)
+        (own,) = (fit.variances for fit in self.fits if target in fit.targets)
         return sum(
             own.of(term, target.response) * self.terms[term].select(animals).scale() for term in own.inherited
         )

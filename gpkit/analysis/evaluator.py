@@ -8,12 +8,13 @@ import numpy as np
 
 from gpkit.analysis.evaluation import Evaluation, stated
 from gpkit.analysis.relations import KERNEL_ROUNDING, Measured, Relations, kernel_name
-from gpkit.model.observations import Observations
-from gpkit.model.predictor import Terms, Training
+from gpkit.data.labels import levels_of, positions, texts
+from gpkit.model.observations import Effect, Observations
+from gpkit.model.predictor import Target, Terms, Training
 from gpkit.model.result import Fit, Theta
-from gpkit.model.spec import GENETIC, POLYGENIC, RESIDUAL, Model
+from gpkit.model.spec import GENETIC, MATERNAL, POLYGENIC, RESIDUAL, UNKNOWN_PARENTS, Model
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Integers, Texts
+from gpkit.numerics.arrays import Floats, Integers, Texts
 from gpkit.relationships.forms import FORMS
 from gpkit.relationships.stored import is_covariance
 from gpkit.runtime.errors import InputError
@@ -33,6 +34,7 @@ class Evaluator:
 
     def jobs(self, traits: Sequence[Observations]) -> list[Job]:
         """The responses that are fitted together."""
+        traits = list(map(self._adapted, traits))
         jobs = [[own] for own in traits]
         if self.model.by_population:
             jobs = [[own.within(level, self.population == level) for level in self.levels] for own in traits]
@@ -40,7 +42,22 @@ class Evaluator:
 
     @cached_property
     def levels(self) -> list[str]:
-        return self.population[np.unique(self.relations.group, return_index=True)[1]].tolist()
+        return levels_of(self.population[: self.relations.covered(self.model)])[0].tolist()
+
+    def _adapted(self, own: Observations) -> Observations:
+        """The records that the model can use, with its groups of unknown parents as covariates."""
+        if (beyond := own.animal >= self.relations.covered(self.model)).any():
+            if beyond.all():
+                raise InputError(f"no genotyped animal has a record of {own.trait}.")
+            own = own.select(~beyond)
+        # Last come the first groups, so that where one must be the reference, it is the oldest.
+        shares, zeros = reversed(self._group_shares.items()), np.zeros(len(own), np.intp)
+        groups = (Effect(UNKNOWN_PARENTS, texts([name]), zeros, share[own.animal]) for name, share in shares)
+        return replace(own, fixed=(*own.fixed, *groups))
+
+    @cached_property
+    def _group_shares(self) -> dict[str, Floats]:
+        return self.relations.group_shares(self.model) if self.model.unknown_parents else {}
 
     def can_use(self, given: Given) -> bool:
         """Whether the values were meant for a model like this one."""
@@ -80,8 +97,26 @@ class Evaluator:
     def scale(self, evaluation: Evaluation, response: str) -> float:
         """The main relationship's among the genotyped animals, in the response's population if any."""
         levels = [own for own in self.levels if self.model.by_population and response.endswith(f"@{own}")]
-        members = np.flatnonzero(self.population == levels[0]) if levels else np.arange(len(self.population))
-        return self.relations.whole_scale or evaluation.terms[GENETIC].select(members).scale()
+        population = self.population[: self.relations.genotyped]
+        members = np.flatnonzero(population == levels[0]) if levels else np.arange(len(population))
+        if len(members) < 2:
+            return np.nan
+        whole = None if self.model.named.on_pedigree else self.relations.whole_scale
+        return whole or evaluation.terms[GENETIC].select(members).scale()
+
+    def left_out(
+        self, evaluation: Evaluation, traits: Sequence[Observations]
+    ) -> Iterator[tuple[Target, Integers, Floats]]:
+        """Recorded animals, and their values without their own records."""
+        from gpkit.solvers.general.leave_one_out import left_out
+
+        method, training = self.method_at(evaluation, stated(evaluation.fits)), evaluation.training
+        if self.model.named.on_pedigree:
+            training = self._training(_recorded(traits), evaluation.terms)
+        for job in self.jobs(traits):
+            if Target(job[0].trait, job[0].level) in evaluation.targets:
+                for target, values in left_out(job, training, method).items():
+                    yield target, training.animals[~np.isnan(values)], values[~np.isnan(values)]
 
     @property
     def _theta_is_open(self) -> bool:
@@ -106,35 +141,62 @@ class Evaluator:
         if self.model.named.form:
             relationship, kernel = self.relations.kernel(self._measured, found.value if found else None)
             terms = {GENETIC: relationship, **terms}
-        elif self.model.named.relationship:
-            terms = {GENETIC: self.relations.genomic, **terms}
-        animals = _recorded(self.traits)
-        training = self._training(animals, {name: own.select(animals) for name, own in terms.items()})
-        return Evaluation([], terms, training, len(self.population), kernel, found)
+        else:
+            terms = self.relations.main_term(self.model) | terms
+        count = self.relations.covered(self.model)
+        recorded = _recorded(self.traits)
+        training = self._training(
+            np.arange(count) if self.model.named.on_pedigree else recorded[recorded < count], terms
+        )
+        return Evaluation([], terms, training, count, kernel, found)
 
     def _training(self, animals: Integers, terms: Terms) -> Training:
-        return Training(
-            animals, terms, frozenset({POLYGENIC} if self.model.polygenic == "independent" else ())
+        """With their dams after them, in a model with a maternal effect."""
+        transient = frozenset({POLYGENIC} if self.model.polygenic == "independent" else ())
+        animals, dam = self._with_dams(animals), None
+        if self.model.maternal:
+            dam = positions(self._dams[animals].tolist(), animals.tolist())
+        return Training(animals, {name: own.select(animals) for name, own in terms.items()}, transient, dam)
+
+    def _with_dams(self, animals: Integers) -> Integers:
+        return (
+            np.append(animals, np.setdiff1d(self._dams[animals], [-1, *animals]))
+            if self.model.maternal
+            else animals
         )
+
+    @cached_property
+    def _dams(self) -> Integers:
+        return self.relations.dams(self.model)
 
     def _fitted(
         self, jobs: list[Job], prepared: Evaluation, given: Given | None, method: Method
     ) -> Evaluation:
         if given:
+            maternal = [MATERNAL, f"{GENETIC}_{MATERNAL}"] * self.model.maternal
             method = replace(method, given=self.method_at(prepared, given).given)
             for own in (own for job in jobs for own in job if len(own)):
                 others = [effect.name for effect in own.random] + ([] if own.known_errors else [RESIDUAL])
-                given.refuse_other_terms(own.name, [*prepared.terms, *others])
+                given.refuse_other_terms(own.name, [*prepared.terms, *others, *maternal])
         fits = fit_all(jobs, prepared.training, method)
-        return replace(prepared, fits=[replace(fit, theta=prepared.theta) for fit in fits])
+        return replace(prepared, fits=[self._with_groups(replace(fit, theta=prepared.theta)) for fit in fits])
+
+    def _with_groups(self, fit: Fit) -> Fit:
+        """The groups of unknown parents count in the values, and not in their reliabilities."""
+        for response in fit.responses if self.model.unknown_parents else ():
+            fixed = response.fixed
+            groups = [own for own in fixed.columns if own.term == UNKNOWN_PARENTS and own.place >= 0]
+            added = sum(fixed.estimates[own.place] * self._group_shares[own.level] for own in groups)
+            for target, values in fit.solved.items():
+                if target.response == response.name and target.kind != MATERNAL:
+                    values.gebv[0] += added
+        return fit
 
     def _searched(self, job: Job) -> tuple[Theta, Lookup]:
         """Theta by REML, and the variances there."""
-        form, animals = FORMS[str(self.model.named.form)], _recorded(job)
-        measured = self._measured.among(animals)
-        further = {
-            name: own.select(animals) for name, own in self.relations.further_terms(self.model).items()
-        }
+        form, recorded = FORMS[str(self.model.named.form)], _recorded(job)
+        others = self._training(recorded, self.relations.further_terms(self.model))
+        measured = self._measured.among(others.animals)
         typical = float(measured.values.mean()) or 1.0
         fits: dict[float, Fit] = {}
 
@@ -148,7 +210,9 @@ class Evaluator:
                 self._measured.related(value)[0].whole, KERNEL_ROUNDING
             ):
                 return np.inf
-            training = self._training(animals, {GENETIC: measured.related(value)[0], **further})
+            training = replace(
+                others, terms={GENETIC: measured.related(value)[0], **others.terms}, matrices={}
+            )
             method = replace(self.method, reliabilities=False, rough=True)
             if fits:
                 nearest = min(fits, key=lambda own: abs(np.log(own / narrowness)))

@@ -1,13 +1,14 @@
 """The genetic terms of any model, for one set of animals. What models have in common is built once."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpkit.data.labels import texts
+from gpkit.data.labels import levels_of, positions, texts
 from gpkit.data.pedigree import Pedigree
-from gpkit.model.spec import FAMILY_TERMS, POLYGENIC, Model
+from gpkit.model.spec import FAMILY_TERMS, GENETIC, POLYGENIC, Model
 from gpkit.numerics import dense, manhattan
 from gpkit.numerics.arrays import Floats, Integers, Texts
 from gpkit.relationships.forms import FORMS, MANHATTAN, Shape
@@ -19,6 +20,10 @@ from gpkit.relationships.labelled import Labelled
 from gpkit.relationships.stored import Stored, is_covariance
 from gpkit.runtime.budget import require_memory
 from gpkit.runtime.errors import InputError
+from gpkit.runtime.progress import step
+
+if TYPE_CHECKING:  # it loads numba
+    from gpkit.relationships.pedigreed import Pedigreed
 
 KERNEL_ROUNDING = 1e-4  # of the mean diagonal
 
@@ -49,16 +54,85 @@ class Measured:
 
 @dataclass(frozen=True)
 class Relations:
+    """The genotyped animals come first. Only models on the pedigree cover any others."""
+
     ids: Texts
     group: Integers
-    genomic: Genomic | Stored
+    genomic: Genomic | Stored | None
     pedigree: Pedigree | None = None
     whole_scale: float | None = None  # of a stored matrix, before animals were selected from it
+    inbreeding: bool = True
+    pedigree_weight: float = 0.05
+    parent_groups: Texts | None = None  # that of each animal's unknown parents
     _kept: dict[object, tuple[Geometry, Floats]] = field(default_factory=dict, repr=False)
 
+    @property
+    def genotyped(self) -> int:
+        return len(self.genomic or ())
+
+    def covered(self, model: Model) -> int:
+        return len(self.ids) if model.named.on_pedigree or self.genomic is None else self.genotyped
+
+    def main_term(self, model: Model) -> dict[str, Relationship]:
+        """Of a model that is not a kernel."""
+        if model.named.on_pedigree:
+            return {
+                GENETIC: self.single_step if model.named.relationship == "single-step" else self.by_descent
+            }
+        return {GENETIC: self.genomic} if model.named.relationship and self.genomic else {}
+
     def further_terms(self, model: Model) -> dict[str, Relationship]:
+        covered = np.arange(self.covered(model))
+        if model.polygenic == "pedigree":
+            return {POLYGENIC: self.by_descent.select(covered)}
         names = {"independent": (POLYGENIC,), "family": FAMILY_TERMS}.get(model.polygenic or "", ())
-        return {name: self.labelled(name) for name in names}
+        return {name: self.labelled(name).select(covered) for name in names}
+
+    def dams(self, model: Model) -> Integers:
+        """Each animal's among those that the model covers, or -1."""
+        assert self.pedigree
+        ids = self.ids[: self.covered(model)]
+        return positions(self.pedigree.parents_of(ids)[:, 1], ids)
+
+    @cached_property
+    def by_descent(self) -> "Pedigreed":
+        from gpkit.relationships.ancestry import Ancestry
+        from gpkit.relationships.pedigreed import Pedigreed
+
+        assert self.pedigree
+        with step("Inbreeding"):
+            pedigree = self.pedigree.with_founders(self.ids)
+            return Pedigreed(
+                Ancestry.of(pedigree, self.inbreeding), positions(self.ids, pedigree.ids), self.group
+            )
+
+    @cached_property
+    def single_step(self) -> "Pedigreed":
+        from gpkit.relationships.single_step import Core
+
+        if not isinstance(self.genomic, Genomic):
+            raise InputError("Single-step needs the genotypes. Give them with --geno.")
+        count, own = self.genotyped, self.by_descent
+        require_memory(36 * count**2, f"Single-step with {count:,} genotyped animals")
+        return replace(
+            own, core=Core.of(self.genomic, own.ancestry, own.places[:count], self.pedigree_weight)
+        )
+
+    def group_shares(self, model: Model) -> dict[str, Floats]:
+        """For each group of unknown parents, what its effect adds to each animal's value.
+
+        Quaas's transformation of A^-1 and A22^-1 equals covariates Q - A[:, g] A22^-1 Q[g] beside H.
+        """
+        assert self.parent_groups is not None
+        own = self.single_step if model.named.relationship == "single-step" else self.by_descent
+        lacking = (own.ancestry.pedigree.parents[own.places] < 0).any(axis=1)
+        names, codes = levels_of(np.where(lacking, self.parent_groups, ""))
+        require_memory(32 * len(names) * len(own), f"{len(names):,} groups of unknown parents")
+        shares = own.ancestry.group_shares(codes[np.argsort(own.places)], len(names))
+        if own.core:
+            shares -= own.core.regressed(shares[own.core.blended.places])
+            shares[np.abs(shares) < 1e-9] = 0
+        return dict(zip(names, shares[own.places].T, strict=True))
 
     def labelled(self, term: str) -> Labelled:
         """An unknown parent is the parent of nobody else."""

@@ -16,7 +16,6 @@ from gpkit.model.variances import Given
 from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.progress import Advance, log, muted
-from gpkit.solvers.general.leave_one_out import left_out
 
 LEAVE_ONE_OUT = "loo"
 
@@ -65,6 +64,7 @@ class Trial:
     evaluator: Evaluator
     given: Given | None
     advance: Advance
+    scored: int  # the first animals, which all models cover
     predictions: dict[Key, Predicted] = field(default_factory=dict)
     fullest: list[Fit] = field(default_factory=list)  # of the last fold's largest training set
 
@@ -136,7 +136,7 @@ class Trial:
             for trait, whole in self._with_held_records(fold, training, stated(fits, given)):
                 found[trait] = replace(found[trait], whole=whole)
         self.predictions |= {(trait, training.name, fold.name): own for trait, own in found.items()}
-        return [replace(fit, predictors={}) for fit in fits]
+        return [replace(fit, predictors={}, solved={}) for fit in fits]
 
     def _with_held_records(
         self, fold: Fold, training: TrainingSet, given: Given
@@ -158,22 +158,18 @@ class Trial:
         self, evaluation: Evaluation, records: list[Observations], held: Integers, values: Floats
     ) -> None:
         """Animals that do not train keep the values that they have."""
-        method = self.evaluator.method_at(evaluation, stated(evaluation.fits))
-        targets, places = list(evaluation.predictors), evaluation.training.places(held)
-        for job in self.evaluator.jobs(records):
-            if Target(job[0].trait, job[0].level) in targets:
-                for target, own in left_out(job, evaluation.training, method).items():
-                    row = values[targets.index(target)]
-                    row[:] = np.where(np.isnan(own[places]), row, own[places])
+        for target, animals, own in self.evaluator.left_out(evaluation, records):
+            values[evaluation.targets.index(target), np.searchsorted(held, animals)] = own
 
     def _by_trait(
         self, evaluation: Evaluation, values: Floats, held: Integers
     ) -> Iterator[tuple[str, Floats]]:
-        targets, population = list(evaluation.predictors), self.evaluator.population[held]
+        targets, population = evaluation.targets, self.evaluator.population[held]
         for trait in dict.fromkeys(target.trait for target in targets):
             yield trait, in_own_level(targets, values, trait, population)
 
     def _genetic_variances(self, evaluation: Evaluation, trait: str, held: Integers) -> dict[str, float]:
+        held = held[held < self.scored]
         population, by_level = self.evaluator.population[held], self.evaluator.model.by_population
         return {
             name: evaluation.genetic_variance(

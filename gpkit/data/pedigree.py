@@ -65,6 +65,14 @@ class Pedigree:
         )
         return Pedigree(np.concatenate([new, self.ids]), parents, np.pad(self.depth, (len(new), 0)))
 
+    def joined(self, later: "Pedigree") -> "Pedigree":
+        """With the animals of a later pedigree. For those that both have, the parents in this one stand."""
+        new = later.ids[positions(later.ids, self.ids) < 0]
+        rows = np.vstack(
+            [np.column_stack([ids, own.parents_of(ids)]) for own, ids in ((self, self.ids), (later, new))]
+        )
+        return Pedigree.of("The model's pedigree with the new one", rows, np.arange(len(rows)))
+
     def ancestry(self, animals: Integers) -> Flags:
         """These animals and all their ancestors."""
         marked = np.zeros(len(self) + 1, bool)

@@ -36,7 +36,7 @@ class Membership:
 
     @property
     def labels(self) -> Texts:
-        return self.populations[self.group]
+        return np.append(self.populations, "")[self.group]
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,10 @@ def _term(term: Blocks, arrays: Arrays) -> Entry:
         return {"type": "labelled", "labels": term.labels.tolist()}
     if isinstance(term, Genomic):
         return described_genotypes(term, arrays)
-    assert isinstance(term, Kernelled)
+    if not isinstance(term, Kernelled):
+        from gpkit.formats.model_pedigrees import described_descent
+
+        return described_descent(term, arrays)
     kernel, geometry = term.kernel, term.kernel.geometry
     return {
         "type": "kernel",
@@ -81,10 +84,15 @@ class PartReader:
 
     def part(self, entry: Entry) -> Part:
         readers = {"labelled": self._labelled, "genomic": self._genomic, "kernel": self._kernelled}
-        terms = {name: readers[own["type"]](own) for name, own in entry["terms"].items()}
+        terms = {name: readers.get(own["type"], self._descent)(own) for name, own in entry["terms"].items()}
         targets = [Target(*(str(own[name]) for name in Target._fields)) for own in entry["predictors"]]
         predictors = (self._predictor(own, terms) for own in entry["predictors"])
         return Part(terms, dict(zip(targets, predictors, strict=True)))
+
+    def _descent(self, entry: Entry) -> Blocks:
+        from gpkit.formats.model_pedigrees import read_descent
+
+        return read_descent(self.archive, entry, self.base)
 
     def _labelled(self, entry: Entry) -> Blocks:
         return Labelled(listed(entry["labels"]), np.zeros(len(entry["labels"]), int))

@@ -13,13 +13,14 @@ from scipy import sparse
 
 from gpkit.model.observations import Effect, Observations
 from gpkit.numerics import dense
-from gpkit.numerics.arrays import Floats, Integers
+from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.runtime.budget import require_memory
 
 Matrix = Any  # a numpy array or a scipy sparse array
 
 ALIASED = 1e-10  # the share of a covariate's length that the columns before it must leave
 REFERENCE = "reference"
+WIDE = 400  # columns, beyond which X'X is kept sparse
 
 
 class Column(NamedTuple):
@@ -33,7 +34,7 @@ class Column(NamedTuple):
 class FixedDesign:
     matrix: Matrix
     columns: list[Column]
-    transform: Floats  # the user's coefficients = transform @ those of `matrix`
+    transform: Matrix  # the user's coefficients = transform @ those of `matrix`
     log_determinant: float  # what the user's columns add to log|X' V^-1 X|
 
     @property
@@ -59,12 +60,24 @@ class LeastSquares:
     """Regression on the columns of a matrix of full rank."""
 
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
-        self.root = dense.invert_lower(dense.cholesky(np.array(as_dense(matrix.T @ matrix), order="C")))
-        self.log_determinant = -2 * float(np.log(self.root.diagonal()).sum())  # of X'X
+        self.matrix, products = matrix, matrix.T @ matrix
+        if sparse.issparse(matrix) and matrix.shape[1] > WIDE:
+            from scipy.sparse.linalg import splu
+
+            products = products.tocsc()
+            products.indices, products.indptr = (
+                products.indices.astype(np.int32),
+                products.indptr.astype(np.int32),
+            )
+            factor = splu(products, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+            self._solve, pivots = factor.solve, factor.U.diagonal()
+        else:
+            root = dense.invert_lower(dense.cholesky(np.array(as_dense(products), order="C")))
+            self._solve, pivots = lambda right: root.T @ (root @ right), root.diagonal() ** -2
+        self.log_determinant = float(np.log(pivots).sum())  # of X'X
 
     def coefficients(self, vectors: Floats) -> Floats:
-        return self.root.T @ (self.root @ (self.matrix.T @ vectors))
+        return self._solve(self.matrix.T @ vectors)
 
     def residuals(self, vectors: Floats) -> Floats:
         return vectors - self.matrix @ self.coefficients(vectors)
@@ -75,8 +88,9 @@ def fixed_design(observations: Observations) -> FixedDesign:
     factors = [mean, *(effect for effect in observations.fixed if effect.values is None)]
     slopes = [effect for effect in observations.fixed if effect.values is not None]
     width = sum(len(effect.levels) for effect in factors + slopes)
+    others = width - max(len(effect.levels) for effect in factors)
     require_memory(
-        32 * width**2 + 32 * len(observations) * sum(len(e.levels) for e in slopes),
+        32 * others**2 + 48 * len(observations) * sum(len(e.levels) for e in slopes),
         f"{width:,} fixed effects",
     )
 
@@ -94,9 +108,9 @@ def fixed_design(observations: Observations) -> FixedDesign:
         columns.append(Column(term, level, next(places), "") if own else Column(term, level, -1, "aliased"))
 
     triangle = np.triu(basis.T @ (values - indicators @ coefficients)[:, kept])
-    transform = np.eye(size + len(triangle))
-    transform[size:, size:] = dense.invert_lower(triangle.T.copy()).T
-    transform[:size, size:] = -coefficients[:, kept] @ transform[size:, size:]
+    of_slopes = dense.invert_lower(triangle.T.copy()).T
+    mixed = sparse.csr_array(np.vstack([-coefficients[:, kept] @ of_slopes, of_slopes]))
+    transform = sparse.hstack([sparse.eye_array(size + len(triangle), size), mixed], format="csr")
     matrix = sparse.hstack([indicators, sparse.csr_array(basis)], format="csr")
     return FixedDesign(matrix, columns, transform, 2 * float(np.log(triangle.diagonal()).sum()))
 
@@ -105,7 +119,7 @@ def _independent_levels(factors: list[Effect]) -> tuple[Matrix, list[Column]]:
     # With its first level last, that is the one which a factor loses to the mean.
     blocks = [incidence((effect.codes - 1) % len(effect.levels), len(effect.levels)) for effect in factors]
     every_level = sparse.hstack(blocks, format="csc")
-    kept = dense.independent_columns((every_level.T @ every_level).toarray())
+    kept = _independent(every_level, [len(effect.levels) for effect in factors])
     places = np.where(kept, np.cumsum(kept) - 1, -1)
     columns: list[Column] = []
     for effect in factors:
@@ -115,6 +129,20 @@ def _independent_levels(factors: list[Effect]) -> tuple[Matrix, list[Column]]:
                 Column(effect.name, level, place, "" if place >= 0 else "aliased" if index else REFERENCE)
             )
     return every_level[:, np.flatnonzero(kept)].tocsr(), columns
+
+
+def _independent(levels: Matrix, sizes: list[int]) -> Flags:
+    """A very large factor, such as contemporary groups, is absorbed first, and loses only one level."""
+    if max(sizes) <= WIDE:
+        return dense.independent_columns((levels.T @ levels).toarray())
+    kept = np.repeat(np.arange(len(sizes)) == np.argmax(sizes), sizes)
+    largest, others = levels[:, np.flatnonzero(kept)], levels[:, np.flatnonzero(~kept)]
+    shared, products = largest.T @ others, (others.T @ others).toarray()
+    rest = products - (shared.T @ sparse.diags_array(1 / largest.sum(axis=0)) @ shared).toarray()
+    reference = np.flatnonzero(kept)[-1]
+    kept[~kept] = dense.independent_columns(rest, products.diagonal())
+    kept[0], kept[reference] = True, False  # the mean takes the reference's place
+    return kept
 
 
 def _orthonormal(vectors: Floats, lengths: Floats) -> tuple[Floats, Any]:

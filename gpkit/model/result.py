@@ -1,13 +1,13 @@
 """The result of one fit, in the traits' own units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from gpkit.model.design import Column
 from gpkit.model.observations import Observations
-from gpkit.model.predictor import Predictor, Target
+from gpkit.model.predictor import Predictor, Target, Values
 from gpkit.model.variances import Variances
 from gpkit.numerics.arrays import Floats
 
@@ -52,10 +52,16 @@ class Fit:
     iterations: int | None  # None at given variances
     theta: Theta | None = None
     explained: Floats | None = None  # reliability times K_ii for each record's animal, where that is cheap
+    solved: Mapping[Target, Values] = field(default_factory=dict)  # all animals', where equations give them
+    approximate: bool = False  # the reliabilities
 
     @property
     def records(self) -> int:
         return sum(len(response.observations) for response in self.responses)
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(self.solved or self.predictors)
 
     @property
     def traits(self) -> list[str]:

@@ -6,9 +6,11 @@ GENETIC = "genetic"
 POLYGENIC = "polygenic"
 MATERNAL = "maternal"
 RESIDUAL = "residual"
+UNKNOWN_PARENTS = "unknown_parents"
 FAMILY_TERMS = ("family_sire", "family_dam", "family_cross")
 OWN_TERMS = (GENETIC, POLYGENIC, MATERNAL, RESIDUAL, *FAMILY_TERMS)
 LARGEST_DEGREE = 20
+PEDIGREE_KINDS = ("pedigree", "single-step")
 KINDS = ("vanraden", "standardized", "dominance")  # of genomic relationship
 
 
@@ -20,6 +22,11 @@ class NamedModel:
     additive: bool = True  # offspring inherit all of its value
     joint: bool = False
     reports_penalty: bool = False  # the marker variance, and the ridge penalty that it implies
+
+    @property
+    def on_pedigree(self) -> bool:
+        """Whether it covers the animals without genotypes too."""
+        return self.relationship in PEDIGREE_KINDS
 
 
 def _kernel(form: str, on_components: bool = False, additive: bool = False) -> NamedModel:
@@ -43,6 +50,8 @@ MODELS = {
     "gaussian": _kernel("gaussian"),
     "spherical": _kernel("spherical"),
     "independent": NamedModel(None),
+    "pblup": NamedModel("pedigree"),
+    "ssgblup": NamedModel("single-step"),
 }
 KERNELS = tuple(name for name, model in MODELS.items() if model.form)
 
@@ -57,6 +66,7 @@ class Model:
     by_population: bool = False
     polygenic: str | None = None
     maternal: bool = False
+    unknown_parents: bool = False
     theta: float | None = None
     degree: int = 2
     coef0: float = 1.0

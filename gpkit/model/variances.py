@@ -134,7 +134,9 @@ class Given:
             if component.is_variance and component.term in (GENETIC, MATERNAL) and own.scale > 0:
                 other_theta = theta and own.theta > 0 and not np.isclose(theta, own.theta, rtol=1e-9, atol=0)
                 if own.relationship not in ("", relationship) or other_theta:
-                    ratios[component.first] = own.scale / scale(component.first.response)
+                    ratios[component.first] = np.nan_to_num(
+                        own.scale / scale(component.first.response), nan=1
+                    )
         factors = [np.sqrt(ratios.get(own.first, 1) * ratios.get(own.second, 1)) for own in components]
         return np.array([stated[own].estimate for own in components]) * factors
 

@@ -20,6 +20,8 @@ def cholesky(matrix: Floats, triangular: bool = False) -> Floats:
 
     `triangular` promises zeros above the diagonal, which saves writing them.
     """
+    if not matrix.size:
+        return matrix
     if len(matrix) <= LARGEST_CALL:
         (potrf,) = lapack.get_lapack_funcs(("potrf",), dtype=matrix.dtype)
         factor, failed = potrf(matrix.T, lower=0, overwrite_a=1, clean=not triangular)
@@ -51,6 +53,8 @@ def solve_lower(factor: Floats, right: Floats, transposed: bool = False) -> Floa
 
 def lower_times(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
     """L @ right, or L' @ right, in float64, for a matrix `right`."""
+    if not right.size:
+        return right
     trmm, trmv = blas.get_blas_funcs(("trmm", "trmv"), dtype=factor.dtype)
     if right.shape[1] <= 3:  # trmm spends its time in rearranging L
         columns = [trmv(factor.T, column, lower=0, trans=int(not transposed)) for column in right.T]
@@ -70,7 +74,7 @@ def gram(matrix: Floats) -> Floats:
 
 def lower_gram(factor: Floats) -> Floats:
     """Overwrite a lower triangular L by the lower triangle of L' L."""
-    if len(factor) > LARGEST_CALL:
+    if len(factor) > LARGEST_CALL or not factor.size:
         for rows in spans(len(factor), TILE):
             band = factor[rows.start :, rows].T @ factor[rows.start :, : rows.stop]
             band[:, rows] = np.tril(band[:, rows])
@@ -111,7 +115,14 @@ def submatrix(matrix: Floats, rows: Integers, columns: Integers) -> Floats:
 
 def inverse(matrix: Floats) -> Floats:
     """The inverse of a positive definite matrix, which is overwritten."""
-    return gram(invert_lower(cholesky(matrix)))
+    return inverse_with_determinant(matrix)[0]
+
+
+def inverse_with_determinant(matrix: Floats) -> tuple[Floats, float]:
+    """The same, and the logarithm of the matrix's determinant."""
+    factor = cholesky(matrix)
+    log_determinant = 2 * float(np.log(factor.diagonal()).sum())
+    return mirrored(lower_gram(invert_lower(factor))), log_determinant
 
 
 def eigen(matrix: Floats) -> tuple[Floats, Floats]:
@@ -130,9 +141,12 @@ def pivoted_root(matrix: Floats, tolerance: float) -> tuple[Floats, Integers]:
     return np.tril(factor[:, :rank]), order - 1
 
 
-def independent_columns(products: Floats, tolerance: float = 1e-9) -> Flags:
-    """From X'X, the columns of X that the kept columns before them do not explain."""
-    size = len(products)
+def independent_columns(products: Floats, squares: Floats | None = None) -> Flags:
+    """From X'X, the columns of X that the kept columns before them do not explain.
+
+    `squares` are the columns' sums of squares, if some other columns were absorbed into X'X.
+    """
+    size, squares = len(products), products.diagonal() if squares is None else squares
     factor, kept = np.zeros((size, size)), np.zeros(size, bool)
     for block in spans(size, 128):
         first = block.start
@@ -142,7 +156,7 @@ def independent_columns(products: Floats, tolerance: float = 1e-9) -> Flags:
                 rest[column - first :, column - first]
                 - factor[column:, first:column] @ factor[column, first:column]
             )
-            if left[0] > tolerance * products[column, column]:
+            if left[0] > 1e-9 * squares[column]:
                 kept[column] = True
                 factor[column:, column] = left / np.sqrt(left[0])
     return kept

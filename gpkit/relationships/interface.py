@@ -1,6 +1,6 @@
 """What a relationship K between animals can offer. A solver is chosen by what is on offer."""
 
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 from gpkit.numerics.arrays import Floats, Integers
 
@@ -48,9 +48,3 @@ class HasProduct(Protocol):
         """K @ vectors"""
 
     def diagonal(self) -> Floats: ...
-
-
-@runtime_checkable
-class HasSparseInverse(Protocol):
-    def sparse_inverse(self) -> tuple[Any, float]:
-        """The inverse of K as a scipy sparse array, and log|K|."""

@@ -114,6 +114,7 @@ def fit_summary(
         "theta": fit.theta and fit.theta.value,
         "boundaries": boundaries(fit),
         "solver": fit.solver,
+        "reliabilities": "approximate" if fit.approximate else "exact",
         "reml": fit.iterations is not None,
         "iterations": fit.iterations,
     }

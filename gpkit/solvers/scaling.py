@@ -44,8 +44,8 @@ class Scaled:
         return FixedEffects(self.design.columns, estimates, self.deviation[trait] * errors, fitted)
 
 
-def scaled(traits: Sequence[Observations], deviation: Floats | None) -> Scaled:
-    """Without a given `deviation`, the traits must vary enough for variances to be estimated."""
+def scaled(traits: Sequence[Observations], given: Floats | None) -> Scaled:
+    """Traits must vary enough for their variances to be estimated, unless their deviations are `given`."""
     first = traits[0]
     design, weight = fixed_design(first), float(first.weights.mean())
     if aliased := aliased_names(design.columns):
@@ -57,18 +57,18 @@ def scaled(traits: Sequence[Observations], deviation: Floats | None) -> Scaled:
     coefficients = regression.coefficients(y)
     coefficients += regression.coefficients(y - fixed @ coefficients)
     residuals = y - fixed @ coefficients
-    if deviation is None:
-        deviation = np.sqrt(np.square(residuals).sum(axis=0) / max(len(y) - design.rank, 1))
-        if len(first) - design.rank < len(first.random) + 2:
-            raise InputError(
-                f"{first.name} has {len(first):,} usable records for {design.rank:,} fixed effects, too few "
-                "to estimate variances. A column of measurements belongs in --covariate, not in --fixed."
-            )
-        if (constant := deviation <= NO_VARIATION * np.abs(y).max(axis=0)).any():
-            trait = int(constant.argmax())
-            raise InputError(
-                f"{traits[trait].name} is constant once its fixed effects are taken out. It cannot be fitted."
-            )
+    deviation = np.sqrt(np.square(residuals).sum(axis=0) / max(len(y) - design.rank, 1))
+    constant = deviation <= NO_VARIATION * np.abs(y).max(axis=0)
+    if given is not None:  # the records' own unit where there is one, so that the floors are those of REML
+        deviation = np.where(constant | (given == 0), given, deviation)
+    elif len(first) - design.rank < len(first.random) + 2:
+        raise InputError(
+            f"{first.name} has {len(first):,} usable records for {design.rank:,} fixed effects, too few "
+            "to estimate variances. A column of measurements belongs in --covariate, not in --fixed."
+        )
+    elif constant.any():
+        name = traits[int(constant.argmax())].name
+        raise InputError(f"{name} is constant once its fixed effects are taken out. It cannot be fitted.")
     if not deviation.all():
         raise InputError(f"All the given variances of {traits[int(deviation.argmin())].name} are 0.")
     return Scaled(design, roots, weight, fixed, residuals / deviation, deviation, coefficients)

@@ -78,9 +78,7 @@ class System(ABC, Generic[State]):
 
     def settle(self, method: Method, problem_units: Callable[[Lookup], Floats]) -> Outcome:
         if method.given:
-            given = problem_units(method.given)
-            unknown = np.full((len(given), len(given)), np.nan)
-            return Outcome(self.cone.raised(given), given, unknown, self.cone.reported(given)[1], None)
+            return taken(self.cone, problem_units(method.given))
         best = self._estimate(method, problem_units(method.start) if method.start else None)
         estimates, boundary = self.cone.reported(best.point.variances)
         return Outcome(best.point.variances, estimates, best.covariance(self.cone), boundary, best.iterations)
@@ -98,6 +96,12 @@ class System(ABC, Generic[State]):
             optima = [reml.minimise(evaluate, start, search) for start in self.starts(hint)]
         lowest = min(own.point.minus2logl for own in optima)
         return next(own for own in optima if own.point.minus2logl <= lowest + noise)
+
+
+def taken(cone: Cone, given: Floats) -> Outcome:
+    return Outcome(
+        cone.raised(given), given, np.full((len(given),) * 2, np.nan), cone.reported(given)[1], None
+    )
 
 
 def small(rough: bool) -> int:

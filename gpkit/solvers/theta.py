@@ -11,6 +11,7 @@ import numpy as np
 WIDEST, NARROWEST = 0.001, 12.0
 GRID = (WIDEST, 0.05, 0.35, 1.0, 2.5, 6.0, NARROWEST)
 GOLDEN = 0.382
+NEAR = 1.5  # in -2 log L: points within which the likelihood is like a parabola
 REFINEMENTS = 20
 
 
@@ -47,7 +48,7 @@ def _refined(at: Callable[[float], float], bracket: tuple[float, ...], tolerance
         if np.isfinite(heights := [at(own) - at(best) for own in points]).all():
             bend, slope, _ = np.polyfit(np.sqrt(points) - np.sqrt(best), heights, 2)
             if bend > 0 and left < (vertex := max(np.sqrt(best) - slope / (2 * bend), 0) ** 2) < right:
-                if slope**2 / (4 * bend) < tolerance and len(tried) > 3:
+                if slope**2 / (4 * bend) < tolerance and len(tried) > 3 and max(heights) < NEAR:
                     break
                 trial = vertex if abs(vertex - best) > 1e-3 * best else trial
         if right - left < 0.01 * best:

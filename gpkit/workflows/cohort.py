@@ -44,10 +44,10 @@ GENOTYPE_OPTIONS = ("extract", "exclude", "chromosomes", "sample_call_rate", "fr
 @dataclass(frozen=True)
 class Cohort:
     listed: Texts  # all selected animals, with those that can have no value
-    ids: Texts  # those that the relationship covers
+    ids: Texts
     families: Texts
     membership: Membership | None
-    relationship: Genomic | Stored
+    relationship: Genomic | Stored | None  # of the genotyped animals, which come first
     whole_scale: float | None = None
 
     @property
@@ -61,6 +61,8 @@ class Cohort:
     @property
     def held_bytes(self) -> int:
         own = self.relationship
+        if own is None:
+            return 0
         return own.whole.nbytes if isinstance(own, Stored) else 3 * own.coded.calls.packed.nbytes
 
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from gpkit.analysis.evaluation import Evaluation, in_own_level
 from gpkit.analysis.evaluator import Evaluator
+from gpkit.data.labels import texts
 from gpkit.formats.model_file import StoredModel, write_model
 from gpkit.formats.model_parts import Part
 from gpkit.model.predictor import Target, Values
 from gpkit.model.result import Fit
 from gpkit.model.spec import GENETIC, Model
-from gpkit.numerics.arrays import Floats, Integers
+from gpkit.numerics.arrays import Array, Floats, Integers
 from gpkit.relationships.base import profiles_of
 from gpkit.relationships.genomic import Genomic
 from gpkit.relationships.interface import Blocks
@@ -21,7 +22,7 @@ from gpkit.relationships.kernel import Kernelled
 from gpkit.reports import fits as reports
 from gpkit.reports import tables
 from gpkit.reports.overview import NOT_INHERITED, Overview, best_animals, fit_overview
-from gpkit.runtime.progress import step
+from gpkit.runtime.progress import log, step
 from gpkit.workflows.options.models import FitOptions
 from gpkit.workflows.run import Run
 from gpkit.workflows.study import Study, models_of, read_study
@@ -51,7 +52,7 @@ class Results:
 
     @property
     def targets(self) -> list[Target]:
-        return [target for fit in self.fits for target in fit.predictors]
+        return [target for fit in self.fits for target in fit.targets]
 
 
 def work(options: FitOptions, run: Run) -> None:
@@ -68,8 +69,9 @@ def work(options: FitOptions, run: Run) -> None:
     ]
     roster = tables.Roster(cohort.listed, cohort.ids, cohort.membership)
     table = tables.gebv_table(roster, model.label, targets, values, counts)
+    table |= _labels(results.fits, study, roster, len(counts), model)
     with step("Writing"):
-        if isinstance(genomic := cohort.relationship, Genomic):
+        if isinstance(genomic := cohort.relationship, Genomic) and results.parts[0].predictors:
             stored = _stored(study, genomic, model, results.parts, counts)
             run.write_meanwhile(".model", lambda path: write_model(path, stored))
             if results.effects:
@@ -95,6 +97,21 @@ def work(options: FitOptions, run: Run) -> None:
     run.show(best_animals(table, "" if model.named.additive else NOT_INHERITED))
 
 
+def _labels(
+    fits: list[Fit], study: Study, roster: tables.Roster, traits: int, model: Model
+) -> dict[str, Array]:
+    """The further columns of a model on the pedigree."""
+    if not model.named.on_pedigree:
+        return {}
+    genotyped = texts("yes" if own < study.relations.genotyped else "no" for own in range(len(roster.ids)))
+    columns = {"inbreeding": roster.spread(study.relations.by_descent.diagonal() - 1, np.nan).round(6)}
+    columns |= {"genotyped": roster.spread(genotyped, "no")} if study.relations.genotyped else {}
+    if any(fit.approximate for fit in fits):
+        log.warning("The equations are too many to factorise, so the reliabilities are approximate.")
+        columns["reliability_method"] = texts(["approximate"] * len(roster.listed))
+    return {name: np.tile(own, traits) for name, own in columns.items()}
+
+
 def _evaluated(evaluator: Evaluator, study: Study) -> Results:
     results = Results()
     for evaluation in evaluator.evaluate(study.traits, study.given):
@@ -103,6 +120,9 @@ def _evaluated(evaluator: Evaluator, study: Study) -> Results:
 
 
 def _stored_terms(evaluation: Evaluation) -> dict[str, Blocks]:
+    if evaluation.fits[0].solved:
+        core = getattr(evaluation.terms[GENETIC], "core", None)
+        return {GENETIC: core.blended} if core else {}
     if any(own.inputs.in_features for own in evaluation.predictors.values()):
         return {}
     terms: dict[str, Blocks] = dict(evaluation.training.terms)
@@ -116,7 +136,9 @@ def _stored(
 ) -> StoredModel:
     base, cohort = genomic.base, study.cohort
     if len(base.populations) and not base.profiles:
-        base = replace(base, profiles=profiles_of(genomic.coded.calls, cohort.group, len(base.populations)))
+        base = replace(
+            base, profiles=profiles_of(genomic.coded.calls, genomic.coded.group, len(base.populations))
+        )
     recorded = np.any(list(counts.values()), axis=0)
     records = {trait: own[recorded] for trait, own in counts.items()}
     return StoredModel(

@@ -38,7 +38,7 @@ def read_records(options: RecordOptions, run: Run, further: tuple[str | None, ..
     wanted = [*columns, options.weights, options.error_variance, options.population, *further]
     if options.pheno:
         records = read_animal_table(options.pheno, wanted, options, run)
-    elif options.grm:
+    elif not (options.geno or options.bfile):
         raise InputError("Give the records with --pheno.")
     else:
         path = genotype_path(options)
@@ -54,7 +54,7 @@ def pedigree_of(options: GenotypeOptions, run: Run, ids: Texts) -> Pedigree | No
         return None
     pedigree = read_pedigree(run.reads(options.pedigree), options.encoding, options.missing)
     known = among(ids, pedigree.ids)
-    if not known.any():
+    if len(ids) and not known.any():
         raise InputError(
             f"{options.pedigree} has none of the animals. It has {some(pedigree.ids[::-1], 4)}; "
             f"they are {some(ids, 4)}."
@@ -62,3 +62,10 @@ def pedigree_of(options: GenotypeOptions, run: Run, ids: Texts) -> Pedigree | No
     pedigree.flag_double_roles(run.findings)
     run.findings.flagged("animal", ids[~known], "not in the pedigree, so with unknown parents")
     return pedigree
+
+
+def with_pedigree_columns(attributes: Attributes, column: str, options: GenotypeOptions) -> Attributes:
+    """A column such as the year of birth is often in the pedigree, the only table that lists all animals."""
+    assert options.pedigree
+    table = read_table(options.pedigree, [column], options.encoding, options.missing)
+    return Attributes((*attributes.tables, AnimalTable.of(table, None))) if table.has(column) else attributes

@@ -25,6 +25,10 @@ def kernel_models(names: Sequence[str], options: KernelOptions) -> list[Model]:
         ):
             limit = "above 0" if not options.theta else f"below {FORMS[named.form].largest_theta:g}"
             raise InputError(f"For {name}, --theta must be {limit}.")
+    if "pedigree_weight" in options.given and not any(
+        own.relationship == "single-step" for own in models.values()
+    ):
+        raise InputError("--pedigree-weight has no effect here. It is for single-step.")
     if not options.pca:
         raise InputError("--pca must be above 0.")
     return [

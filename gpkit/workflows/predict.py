@@ -1,9 +1,11 @@
 """gpkit predict"""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpkit.analysis.relations import Relations
-from gpkit.data.labels import positions
+from gpkit.data.labels import among, positions, texts
 from gpkit.formats.model_file import read_model
 from gpkit.formats.model_parts import Part
 from gpkit.model.predictor import Values, predict
@@ -15,7 +17,8 @@ from gpkit.relationships.kernel import Kernelled
 from gpkit.relationships.labelled import Labelled
 from gpkit.reports.overview import NOT_INHERITED, best_animals
 from gpkit.reports.tables import Roster, gebv_table, level_table
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.progress import log
 from gpkit.workflows import inputs
 from gpkit.workflows.cohort import candidate_cohort
 from gpkit.workflows.options.models import PredictOptions
@@ -32,15 +35,19 @@ def work(options: PredictOptions, run: Run) -> None:
         )
     cohort = candidate_cohort(options, run, model.base, options.population or model.population_column)
     assert isinstance(cohort.relationship, Genomic)
-    relations = Relations(
-        cohort.ids, cohort.group, cohort.relationship, inputs.pedigree_of(options, run, cohort.ids)
-    )
-    values = Values.stacked([_predicted(part, relations, cohort.relationship) for part in model.parts])
+    pedigree = inputs.pedigree_of(options, run, cohort.ids)
+    relations = Relations(cohort.ids, cohort.group, cohort.relationship, pedigree)
+    values = Values.stacked([_predicted(part, relations, cohort.relationship, run) for part in model.parts])
     targets = [target for part in model.parts for target in part.predictors]
     places = positions(cohort.ids, model.recorded_ids)
     counts = {trait: np.append(own, 0)[places] for trait, own in model.record_counts.items()}
     roster = Roster(cohort.listed, cohort.ids, cohort.membership)
     gebv = gebv_table(roster, model.label, targets, values, counts)
+    if run.summary.get("indirect"):
+        log.info(
+            "These single-step values are indirect: they leave out the animals' own records and offspring."
+        )
+        gebv["method"] = texts(["indirect"] * len(gebv["id"]))
     if any(target.level for target in targets):
         run.write("levels", level_table(roster, targets, values))
     run.write_findings()
@@ -49,11 +56,49 @@ def work(options: PredictOptions, run: Run) -> None:
     run.show(best_animals(gebv, "" if model.additive else NOT_INHERITED))
 
 
-def _predicted(part: Part, relations: Relations, genomic: Genomic) -> Values:
+def _predicted(part: Part, relations: Relations, genomic: Genomic, run: Run) -> Values:
     candidates: dict[str, Blocks] = {GENETIC: genomic}
+    training = dict(part.terms)
     for name, stored in part.terms.items():
         if isinstance(stored, Kernelled):
             candidates[name] = Kernelled(stored.kernel, on_one_centre(genomic))
         elif isinstance(stored, Labelled):
             candidates[name] = relations.labelled(name)
-    return predict(list(part.predictors.values()), candidates, part.terms, len(genomic))
+        elif not isinstance(stored, Genomic):
+            candidates[name], training[name] = _on_one_pedigree(stored, relations, genomic, run)
+    return predict(list(part.predictors.values()), candidates, training, len(genomic))
+
+
+def _on_one_pedigree(
+    stored: Blocks, relations: Relations, genomic: Genomic, run: Run
+) -> tuple[Blocks, Blocks]:
+    """The candidates and the training animals, in the model's pedigree with the new animals added."""
+    from gpkit.relationships.ancestry import Ancestry
+    from gpkit.relationships.pedigreed import Pedigreed
+    from gpkit.relationships.single_step import Blended
+
+    assert isinstance(stored, Pedigreed | Blended)
+    earlier, ids, later = stored.ancestry.pedigree, relations.ids, relations.pedigree
+    if later:
+        shared = later.ids[among(later.ids, earlier.ids)]
+        before, now = earlier.parents_of(shared), later.parents_of(shared)
+        changed = ((before != now) & (now != "")).any(axis=1)
+        run.findings.flagged(
+            "animal", shared[changed], "other parents than in the model, whose own were used"
+        )
+    elif not (known := among(ids, earlier.ids)).all():
+        raise InputError(
+            f"This model needs the parents of {some(ids[~known], 3)}. Give them with --pedigree."
+        )
+    pedigree = (earlier.joined(later) if later else earlier).with_founders(ids)
+    wanted = positions(np.concatenate([ids, earlier.ids[stored.places]]), pedigree.ids)
+    kept = np.flatnonzero(pedigree.ancestry(wanted))
+    ancestry, places = (
+        Ancestry.of(pedigree.select(kept), stored.ancestry.inbreeding),
+        np.searchsorted(kept, wanted),
+    )
+    training = replace(stored, ancestry=ancestry, places=places[len(ids) :])
+    if isinstance(training, Blended):
+        run.summary["indirect"] = True
+        return replace(training, genomic=genomic, places=places[: len(ids)]), training
+    return Pedigreed(ancestry, places[: len(ids)], relations.group), training

@@ -5,19 +5,26 @@ from dataclasses import dataclass, replace
 
 from gpkit.analysis.evaluator import Evaluator
 from gpkit.analysis.relations import Relations
-from gpkit.data.records import Records
+from gpkit.data.labels import among, texts
+from gpkit.data.records import Attributes, Records
 from gpkit.formats.variances import read_variances
 from gpkit.model.observations import Observations, match_records, observe
 from gpkit.model.spec import Effects, Model
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Floats
+from gpkit.numerics.arrays import Floats, Texts
+from gpkit.reports.overview import Overview
+from gpkit.reports.tables import from_rows
 from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.progress import log
 from gpkit.solvers.system import Method
 from gpkit.workflows import inputs
 from gpkit.workflows.cohort import Cohort, genomic_cohort, stored_cohort
 from gpkit.workflows.kernel_settings import kernel_models
-from gpkit.workflows.options.models import RecordOptions
+from gpkit.workflows.options.models import KernelOptions, RecordOptions
+from gpkit.workflows.pedigree_cohort import widened
 from gpkit.workflows.run import Run
+
+POOR_AGREEMENT = 0.3
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,20 @@ def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
         raise InputError("Dominance is not inherited, so --kind dominance gives no breeding values.")
     if options.by_population and not options.population:
         raise InputError("--by-population needs --population COLUMN.")
-    if options.polygenic == "family" and not options.pedigree:
-        raise InputError("--polygenic family needs the parents. Give them with --pedigree.")
+    models = kernel_models(names, options)
+    on_pedigree = [own.label for own in models if own.named.on_pedigree]
+    if on_pedigree and options.polygenic in ("family", "pedigree"):
+        raise InputError(
+            f"{on_pedigree[0]} holds the pedigree already. Drop --polygenic {options.polygenic}."
+        )
+    if options.unknown_parents and not on_pedigree:
+        raise InputError("--unknown-parents is for pblup and ssgblup.")
+    if options.maternal and not all(own.named.relationship for own in models):
+        raise InputError("--maternal acts through the model's relationship, and independent has none.")
+    users = [*on_pedigree, *["--maternal"] * options.maternal]
+    users += [f"--polygenic {options.polygenic}"] * (options.polygenic in ("family", "pedigree"))
+    if users and not options.pedigree:
+        raise InputError(f"{users[0]} needs the parents. Give them with --pedigree.")
     polygenic = options.polygenic or ("independent" if options.error_variance else "none")
     return [
         replace(
@@ -53,8 +72,10 @@ def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
             joint=options.joint or model.named.joint,
             by_population=options.by_population or (model.named.joint and bool(options.population)),
             polygenic=None if polygenic == "none" else polygenic,
+            maternal=options.maternal,
+            unknown_parents=bool(options.unknown_parents) and model.named.on_pedigree,
         )
-        for model in kernel_models(names, options)
+        for model in models
     ]
 
 
@@ -67,9 +88,9 @@ def read_study(
     if options.truth and len(options.truth) != len(names):
         raise InputError(f"--truth needs a column for each trait, in their order: {some(names)}.")
     given = read_variances(run.reads(options.variances), options.encoding) if options.variances else None
-    cohort = (stored_cohort if options.grm else genomic_cohort)(options, run, records.attributes)
-    pedigree = inputs.pedigree_of(options, run, cohort.ids)
+    cohort, relations = related_animals(options, run, models, records.attributes, records.ids)
     animal = match_records(records, cohort.animals, run.findings)
+    animal[~among(records.ids, cohort.listed)] = -1
     traits = [
         observe(name, _effects(name, names, options, records), records, animal, cohort.animals, run.findings)
         for name in names
@@ -80,8 +101,45 @@ def read_study(
     }
     pairs = zip(names, options.truth, strict=False)
     truths = {name: records.attributes.numbers(column, cohort.ids) for name, column in pairs}
-    relations = Relations(cohort.ids, cohort.group, cohort.relationship, pedigree, cohort.whole_scale)
     return Study(options, records, cohort, relations, traits, truths, given)
+
+
+def related_animals(
+    options: KernelOptions, run: Run, models: list[Model], attributes: Attributes, recorded: Texts
+) -> tuple[Cohort, Relations]:
+    """Models on the pedigree cover all its animals; the others cover the genotyped ones."""
+    needs_markers = any(own.named.relationship not in (None, "pedigree") for own in models)
+    genotyped = None
+    if isinstance(options, RecordOptions) and options.grm:
+        genotyped = stored_cohort(options, run, attributes)
+    elif needs_markers or options.geno or options.bfile:
+        genotyped = genomic_cohort(options, run, attributes)
+    if genotyped and not any(own.named.on_pedigree for own in models):
+        cohort, pedigree = genotyped, inputs.pedigree_of(options, run, genotyped.ids)
+    else:
+        known = texts(dict.fromkeys([*(genotyped.ids if genotyped else ()), *recorded]))
+        pedigree = inputs.pedigree_of(options, run, known)
+        cohort = widened(genotyped, pedigree, recorded, attributes, options, run)
+    column = options.unknown_parents if isinstance(options, RecordOptions) else None
+    groups = None
+    if column and options.pedigree:
+        groups = inputs.with_pedigree_columns(attributes, column, options).labels(column, cohort.ids)
+    settings = (not options.no_inbreeding, options.pedigree_weight, groups)
+    relations = Relations(
+        cohort.ids, cohort.group, cohort.relationship, pedigree, cohort.whole_scale, *settings
+    )
+    if any(own.named.relationship == "single-step" for own in models):
+        _report_agreement(relations, run)
+    return cohort, relations
+
+
+def _report_agreement(relations: Relations, run: Run) -> None:
+    assert relations.single_step.core
+    rows = run.summary["agreement"] = relations.single_step.core.agreement
+    note = "The last two columns are the correlations of G with A22, between animals and on the diagonal."
+    run.show(Overview("Genotypes and pedigree", from_rows(rows, list(rows[0])), note))
+    if poor := [own["population"] for own in rows if float(own["between_animals"]) < POOR_AGREEMENT]:  # type: ignore[arg-type]
+        log.warning("G and A22 hardly agree in %s. Check the IDs and parents with gpkit qc.", some(poor))
 
 
 def _effects(trait: str, traits: list[str], options: RecordOptions, records: Records) -> Effects:

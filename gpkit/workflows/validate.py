@@ -1,6 +1,7 @@
 """gpkit validate"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -38,6 +39,7 @@ class Trials:
     folds: list[Fold]
     yardsticks: dict[str, Yardstick]
     predictions: list[dict[Key, Predicted]]  # for each model
+    covered: int  # the first animals, which every model predicts, and which alone are scored
 
 
 def work(options: ValidateOptions, run: Run) -> None:
@@ -79,7 +81,7 @@ def work(options: ValidateOptions, run: Run) -> None:
         "not_additive": [own.label for own in models if not own.named.additive],
         "at_given_variances": at_given,
         "training": [own.name for own in sets],
-        "held_out": int(np.any([fold.held for fold in folds], axis=0).sum()),
+        "held_out": int(np.any([fold.held for fold in folds], axis=0)[: trials.covered].sum()),
         "h2": {trait: own.h2(np.ones(1, int)) for trait, own in trials.yardsticks.items()},
         "verdicts": verdicts,
     }
@@ -98,6 +100,8 @@ def work(options: ValidateOptions, run: Run) -> None:
 def _refuse_unused(options: ValidateOptions) -> None:
     if options.given & {"repeats", "group"} and (options.folds or options.holdout or options.loo):
         raise InputError("--repeats and --group go with --kfold.")
+    if options.loo and options.unknown_parents:
+        raise InputError("--loo has no closed form with --unknown-parents. Use --kfold.")
     if options.training and not options.population:
         raise InputError("--training chooses among populations. Give --population COLUMN.")
 
@@ -127,13 +131,16 @@ def _fitted(
     at_given = [own.label for own in models if study.given and study.evaluator(own).can_use(study.given)]
     if study.given and not at_given:
         at_given = [own.label for own in models]  # so that the fit says what the file lacks
-    plain = Model("gblup", MODELS["gblup"], polygenic="independent" if study.options.error_variance else None)
+    name = "pblup" if any(own.named.on_pedigree for own in models) or not study.relations.genomic else "gblup"
+    name = name if study.relations.genomic or study.relations.pedigree else "independent"
+    plain = Model(name, MODELS[name], polygenic="independent" if study.options.error_variance else None)
+    covered = min(map(study.relations.covered, models))
     predictions, criteria, yardsticks = {}, {}, None
     with step("Validation", len(models) * len(folds) * len(sets)) as advance:
         for model in sorted(models, key=lambda own: own != plain):
             log.info("Validating %s%s", model.label, " at the given variances" * (model.label in at_given))
             given = study.given if model.label in at_given else None
-            trial = Trial(study.evaluator(model, reliabilities=False), given, advance)
+            trial = Trial(study.evaluator(model, reliabilities=False), given, advance, covered)
             trial.run(folds, sets)
             on_all_records = len(folds) > 1 or (
                 folds[0].name == LEAVE_ONE_OUT and trial.has_all_lines(sets[-1])
@@ -146,16 +153,24 @@ def _fitted(
             if model == plain:
                 yardsticks = fits if on_all_records else _on_all_records(trial.evaluator, given)
             del trial
-        yardsticks = yardsticks or _on_all_records(study.evaluator(plain, reliabilities=False), None)
+        yardsticks = yardsticks or _yardsticks(study, plain)
     by_trait = {fit.traits[0]: Yardstick(fit) for fit in yardsticks}
-    trials = Trials(study, models, folds, by_trait, [predictions[own] for own in models])
+    trials = Trials(study, models, folds, by_trait, [predictions[own] for own in models], covered)
     return trials, [row for own in models for row in criteria[own]], at_given
+
+
+def _yardsticks(study: Study, plain: Model) -> list[Fit]:
+    evaluator = study.evaluator(plain, reliabilities=False)
+    if study.given and plain.named.on_pedigree:  # a pedigree may be too large for REML
+        with suppress(InputError):
+            return _on_all_records(evaluator, study.given)
+    return _on_all_records(evaluator, None)
 
 
 def _on_all_records(evaluator: Evaluator, given: Given | None) -> list[Fit]:
     with muted():
         return [
-            replace(fit, predictors={})
+            replace(fit, predictors={}, solved={})
             for own in evaluator.evaluate(evaluator.traits, given)
             for fit in own.fits
         ]
@@ -196,7 +211,7 @@ def _cells(trials: Trials, trait: str, training: str) -> Iterator[tuple[Cell, In
     population, truth = study.cohort.animals.population, study.truths.get(trait)
     for name, fold in product(levels_of(population)[0].tolist() or [""], trials.folds):
         animals, observed, records = yardstick.observed(fold)
-        own = np.flatnonzero(population[animals] == name)
+        own = np.flatnonzero((population[animals] == name) & (animals < trials.covered))
         if not len(own):
             continue
         own = own[np.argsort(study.cohort.ids[animals[own]])]

@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
-from gpkit.model.spec import KERNELS, KINDS, LARGEST_DEGREE, MODELS
+from gpkit.model.spec import KERNELS, KINDS, LARGEST_DEGREE, MODELS, PEDIGREE_KINDS
 from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.settings import (
     COLUMN,
@@ -25,12 +25,14 @@ MATRIX_FORMATS = ("gcta", "rel", "npy", "asreml", "blupf90")
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class KernelOptions(BaseOptions):
-    """Kernels"""
+    """Kernels and pedigree"""
 
     theta: float | None = option(number(0), "The kernel's range. By default estimated.")
     degree: int = option(number(1, LARGEST_DEGREE, whole=True), "Of poly and poly-pca.", 2)
     coef0: float = option(number(0), "Added to G in poly and poly-pca. 0 gives the homogeneous kernel.", 1.0)
     pca: float = option(RATE, "The share of G's trace that the leading components must hold.", 0.97)
+    no_inbreeding: bool = option(SWITCH, "Build the inverse of A by Henderson's plain rules.")
+    pedigree_weight: float = option(number(0.001, 1), "The share of A22 in single-step's blend with G.", 0.05)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -51,9 +53,11 @@ class RecordOptions(KernelOptions):
         COLUMN, "Each record's residual variance, if it is known.", rivals="errors"
     )
     polygenic: str | None = option(
-        choice(("independent", "family", "none")),
+        choice(("independent", "family", "pedigree", "none")),
         "A genetic part that markers miss. With --error-variance, independent by default.",
     )
+    maternal: bool = option(SWITCH, "Add the dam's genetic effect, with its covariance with the direct one.")
+    unknown_parents: str | None = option(COLUMN, "Group unknown parents by this column of their offspring.")
     joint: bool = option(SWITCH, "Fit the traits together, with their covariances.")
     by_population: bool = option(SWITCH, "The trait in each population is its own, correlated trait.")
     keep_outliers: bool = option(SWITCH, "Fit records that lie ten times the others' range away.")
@@ -83,8 +87,10 @@ class GrmOptions(KernelOptions):
     """Matrix"""
 
     kind: str = option(
-        choice((*KINDS, *KERNELS)), "The relationship. A kernel needs its --theta.", "vanraden"
+        choice((*KINDS, *PEDIGREE_KINDS, *KERNELS)),
+        "The relationship. A kernel needs its --theta.",
+        "vanraden",
     )
     format: tuple[str, ...] = option(choice(MATRIX_FORMATS, many=True), "The layouts to write.", ("gcta",))
-    inverse: bool = option(SWITCH, "Write the inverse. It needs --add-diagonal.")
+    inverse: bool = option(SWITCH, "Write the inverse. G's needs --add-diagonal or --pedigree-weight.")
     add_diagonal: float = option(number(0), "Add this to the diagonal, such as 0.01.", 0.0)

@@ -1,0 +1,148 @@
+"""The order and the storage for factorising sparse equations that have a dense core.
+
+Most equations, such as those of animals without offspring, have few neighbours even after fill-in. They
+are the head, and are eliminated one by one. The few thousand others hold nearly all the arithmetic and go
+to LAPACK: a front for each part that the core leaves unconnected, such as a line, and last the core.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import spilu
+
+from gpkit.numerics import sparse_loops as loops
+from gpkit.numerics.arrays import Flags, Floats, Integers
+
+LONGEST_COLUMN = 160  # a longer one costs more in the head than in a front
+MOST_FRONTS = 16
+LARGE_PART = 0.03  # of the equations
+
+
+@dataclass(frozen=True)
+class Front:
+    equations: slice  # in the order of elimination
+    border: Integers  # the core's equations that it touches
+    start: int  # of its square among the values; its side follows
+
+    @property
+    def size(self) -> int:
+        return int(self.equations.stop - self.equations.start)
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size * (self.size + len(self.border))
+
+    def blocks(self, values: Floats) -> tuple[Floats, Floats]:
+        """Its lower triangle, and its entries with the border."""
+        middle = self.start + self.size**2
+        square, side = values[self.start : middle], values[middle : self.end]
+        return square.reshape(self.size, self.size), side.reshape(self.size, len(self.border))
+
+
+@dataclass(frozen=True)
+class Layout:
+    order: Integers  # of elimination
+    place: Integers  # of each equation in that
+    where: loops.Addresses
+    fronts: list[Front]  # the last is the core, which may be empty
+
+    @property
+    def entries(self) -> int:
+        return self.fronts[-1].end
+
+    @property
+    def operations(self) -> float:
+        """Of one factorisation with its selected inverse."""
+        return float(sum((own.size + len(own.border)) ** 3 - len(own.border) ** 3 for own in self.fronts))
+
+    def addresses(self, rows: Integers, columns: Integers) -> Integers:
+        """Of entries within the pattern, on either side of the diagonal."""
+        first, second, count = self.place[rows], self.place[columns], len(self.place)
+        keys = np.minimum(first, second) * count + np.maximum(first, second)
+        order = np.argsort(keys)
+        lower, upper = np.divmod(keys[order], count)
+        out = np.empty(len(keys), np.intp)
+        out[order] = loops.addresses(self.where, np.searchsorted(lower, np.arange(count + 1)), upper)
+        return out
+
+
+def layout_of(pattern: Any, dense: Integers, shared: Flags) -> Layout:
+    """`pattern` is symmetric and positive. The `dense` equations end the core, in their order.
+
+    Of those marked `shared`, such as fixed effects, any that would tie large parts together join the core.
+    """
+    count = pattern.shape[0]
+    core = np.diff(pattern.indptr) > 50 + 10 * np.sqrt(count)
+    core[dense] = True
+    inner = np.flatnonzero(~core & ~shared)
+    part = _parts(pattern, inner)
+    large = np.bincount(part, minlength=1)[part] > LARGE_PART * count
+    members = sparse.csr_array(
+        (np.ones(large.sum()), (inner[large], part[large])), (count, part.max(initial=0) + 1)
+    )
+    core |= np.diff((pattern @ members).indptr) > 1
+    free = np.flatnonzero(~core)
+    last = np.concatenate([np.setdiff1d(np.flatnonzero(core), dense), dense])
+    order = np.concatenate([free[_minimum_degree(pattern[free][:, free])], last])
+
+    ordered, tail = pattern[order][:, order], core[order]
+    ends, rows = loops.head_columns(
+        ordered.indptr.astype(np.intp), ordered.indices.astype(np.intp), tail, LONGEST_COLUMN
+    )
+    part = _parts(ordered, np.arange(len(free)))
+    sizes = np.bincount(part, tail[: len(free)], minlength=1)
+    rank = np.minimum(np.argsort(np.argsort(-sizes, kind="stable")), MOST_FRONTS - 1)[part]
+    final = np.argsort(np.where(tail, np.append(rank, np.full(len(last), MOST_FRONTS)), -1), kind="stable")
+    head = int((~tail).sum())
+    columns = sparse.csr_array((np.ones(len(rows)), rows, ends), (count, count)) + sparse.eye_array(
+        count, format="csr"
+    )
+    columns = columns[final[:head]][:, final].sorted_indices()
+
+    fronts, first, start = [], head, columns.nnz
+    for number, size in enumerate(np.bincount(rank[tail[: len(free)]]).tolist()):
+        touched = np.unique(ordered[np.flatnonzero(rank == number)].indices)
+        fronts.append(Front(slice(first, first + size), touched[touched >= len(free)] - len(free), start))
+        first, start = first + size, fronts[-1].end
+    fronts.append(Front(slice(first, count), np.zeros(0, np.intp), start))
+    return Layout(order[final], np.argsort(order[final]), _addresses(columns, fronts), fronts)
+
+
+def _parts(pattern: Any, equations: Integers) -> Integers:
+    return connected_components(pattern[equations][:, equations], directed=False)[1].astype(np.intp)
+
+
+def _minimum_degree(pattern: Any) -> Integers:
+    """SuperLU's multiple minimum degree, which scipy offers only through a factorisation.
+
+    This one drops all.
+    """
+    if not pattern.shape[0]:
+        return np.zeros(0, np.intp)
+    matrix = (pattern * 1e-12 + sparse.eye_array(pattern.shape[0])).tocsc()
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    options = {"SymmetricMode": True, "Equil": False}
+    factor = spilu(
+        matrix, drop_tol=0.5, fill_factor=1, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options
+    )
+    return np.argsort(factor.perm_c)
+
+
+def _addresses(columns: Any, fronts: list[Front]) -> loops.Addresses:
+    table = [
+        (own.equations.start, own.size, own.start, len(own.border), own.start + own.size**2) for own in fronts
+    ]
+    border = np.zeros((len(fronts), fronts[-1].size), np.intp)
+    for row, own in zip(border, fronts, strict=True):
+        row[own.border] = np.arange(len(own.border))
+    front = np.repeat(np.arange(len(fronts)), [own.size for own in fronts])
+    return loops.Addresses(
+        columns.indptr.astype(np.intp),
+        columns.indices.astype(np.intp),
+        front,
+        np.array(table, np.intp),
+        border,
+    )

@@ -1,0 +1,106 @@
+"""A, the relationship by descent, and its sparse inverse."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from gpkit.data.pedigree import Pedigree
+from gpkit.numerics import ancestry_loops as loops
+from gpkit.numerics.arrays import Floats, Integers
+from gpkit.runtime.budget import in_parallel, spans
+
+COLUMNS = 32  # of A at a time
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    """Animals are numbered as in the pedigree."""
+
+    pedigree: Pedigree
+    mendelian: Floats  # each one's variance around its parents' mean
+    diagonal: Floats  # 1 + F
+    inbreeding: bool = True
+
+    @classmethod
+    def of(cls, pedigree: Pedigree, inbreeding: bool = True) -> "Ancestry":
+        """Without `inbreeding`, the Mendelian variances are those of Henderson's plain rules."""
+        parents = np.ascontiguousarray(pedigree.parents, np.intp)
+        mendelian, diagonal = np.ones(len(pedigree)), np.zeros(len(pedigree) + 1)
+        for span in pedigree.generations:
+            from_parents = diagonal[parents[span]].sum(axis=1) / 4
+            mendelian[span] -= from_parents if inbreeding else (parents[span] >= 0).sum(axis=1) / 4
+            mendelian[span] = np.maximum(mendelian[span], 1e-6)  # after some twenty generations of selfing
+            diagonal[span] = mendelian[span] + from_parents
+            both = span.start + np.flatnonzero((parents[span] >= 0).all(axis=1))
+            both = both[np.argsort(parents[both, 0], kind="stable")]
+            diagonal[both] += loops.between_parents(parents, mendelian, both) / 2
+        return cls(pedigree, mendelian, diagonal[:-1], inbreeding)
+
+    def __len__(self) -> int:
+        return len(self.pedigree)
+
+    def select(self, animals: Integers) -> "Ancestry":
+        """They are ascending, and include all their ancestors."""
+        return Ancestry(
+            self.pedigree.select(animals), self.mendelian[animals], self.diagonal[animals], self.inbreeding
+        )
+
+    def times(self, vectors: Floats) -> Floats:
+        out = np.array(vectors, float, order="C")
+        loops.relate(np.ascontiguousarray(self.pedigree.parents, np.intp), self.mendelian, out)
+        return out
+
+    def block(self, rows: Integers, columns: Integers) -> Floats:
+        """A[rows][:, columns], by passes over their ancestors only."""
+        if len(rows) < len(columns):
+            return np.ascontiguousarray(self.block(columns, rows).T)
+        kept = np.flatnonzero(self.pedigree.ancestry(np.concatenate([rows, columns])))
+        pruned = self.select(kept)
+        rows, columns, out = (
+            np.searchsorted(kept, rows),
+            np.searchsorted(kept, columns),
+            np.empty((len(rows), len(columns))),
+        )
+
+        def fill(span: slice) -> None:
+            units = np.zeros((len(kept), span.stop - span.start))
+            units[columns[span], np.arange(units.shape[1])] = 1
+            out[:, span] = pruned.times(units)[rows]
+
+        in_parallel(fill, spans(len(columns), COLUMNS))
+        return out
+
+    def inverse(self, animals: Integers) -> tuple[Any, float]:
+        """The inverse and log|A| among animals that include all their ancestors, in their order."""
+        deviation = sparse.eye_array(len(self), format="csr") - self._descent / 2
+        deviation = deviation[animals][:, animals]
+        inverse = deviation.T @ sparse.diags_array(1 / self.mendelian[animals]) @ deviation
+        return inverse.tocsr(), float(np.log(self.mendelian[animals]).sum())
+
+    @cached_property
+    def families(self) -> Integers:
+        """The connected part of the pedigree that each is in."""
+        return connected_components(self._descent, directed=False)[1]
+
+    def group_shares(self, group: Integers, count: int) -> Floats:
+        """Q: each animal's expected share of genes from each group.
+
+        `group` is that of its unknown parents, or -1.
+        """
+        shares = np.zeros((len(self) + 1, count + 1))
+        shares[np.arange(len(self)), group] = (self.pedigree.parents < 0).sum(axis=1) / 2
+        for span in self.pedigree.generations:
+            shares[span] += shares[self.pedigree.parents[span]].sum(axis=1) / 2
+        return shares[:-1, :-1]
+
+    @cached_property
+    def _descent(self) -> Any:
+        """Offspring x parents. A selfed parent counts twice."""
+        animal, which = np.nonzero(self.pedigree.parents >= 0)
+        return sparse.csr_array(
+            (np.ones(len(animal)), (animal, self.pedigree.parents[animal, which])), (len(self),) * 2
+        )

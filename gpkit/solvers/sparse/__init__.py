@@ -1,0 +1,1 @@
+"""The general model on a pedigree, through the mixed model equations."""
