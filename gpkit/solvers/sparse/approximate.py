@@ -89,7 +89,7 @@ def approximated(
 
 
 def _genomic(core: Core, information: Floats, correlations: Floats) -> list[Certainty]:
-    """GBLUP on a pseudo-record for each animal, in the line that tells most of it, with populations' means."""
+    """GBLUP on a pseudo-record for each animal, in the line that tells most of it, with means."""
     line, group = information.argmax(axis=0), core.blended.genomic.coded.group
     covariance = core.matrix.copy()
     for span in spans(len(core), 256):
