@@ -7,7 +7,7 @@
 from os import PathLike
 from typing import Any
 
-from gpkit.runtime.errors import ConvergenceError, GpkitError, InputError
+from gpkit.runtime.errors import ConvergenceError, GpkitError, InputError, ThresholdError
 from gpkit.runtime.version import __version__
 from gpkit.workflows import commands
 from gpkit.workflows.result import Result
@@ -17,13 +17,16 @@ __all__ = [
     "GpkitError",
     "InputError",
     "Result",
+    "ThresholdError",
     "__version__",
     "blend",
     "build_grm",
+    "compare",
     "fit",
     "growth",
     "predict",
     "report",
+    "select",
     "simulate",
     "validate",
 ]
@@ -52,6 +55,16 @@ def blend(*tables: Source, validation: Source | None = None, **options: Any) -> 
     """Average the breeding values of several models, with weights that are given or learned."""
     paths = [own.files[".gebv.tsv"] if isinstance(own, Result) else own for own in tables]
     return commands.BLEND({"tables": paths or None, "validation": _prefix(validation), **options})
+
+
+def select(*tables: Source, **options: Any) -> Result:
+    """Rank candidates, optimise their contributions, and plan matings or crosses."""
+    return commands.SELECT({"tables": list(map(_prefix, tables)) or None, **options})
+
+
+def compare(old: Source | None = None, new: Source | None = None, **options: Any) -> Result:
+    """Show what changed between two evaluations. Raises ThresholdError if a threshold is broken."""
+    return commands.COMPARE({"old": _prefix(old), "new": _prefix(new), **options})
 
 
 def report(prefix: Source | None = None, **options: Any) -> Result:

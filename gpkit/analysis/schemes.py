@@ -108,7 +108,7 @@ def holdout(rule: str, records: Records, traits: Sequence[Observations], animals
     assert match
     column, comparison, value = match.groups()
     labels, value = records.labels(column), plain_label(value)
-    times, early = _times(labels, value, f"--holdout {rule}"), None
+    times, early = times_of(labels, value, f"--holdout {rule}"), None
     if times is not None:
         scored = COMPARISONS[comparison](times[:-1], times[-1])
         early = (times[:-1] <= times[-1]) & ~scored
@@ -131,7 +131,7 @@ def holdout(rule: str, records: Records, traits: Sequence[Observations], animals
     return fold
 
 
-def _times(labels: Texts, value: str, where: str) -> Floats | None:
+def times_of(labels: Texts, value: str, where: str) -> Floats | None:
     """Of each row, and then of the value. None if the column has no order."""
     present = [own for own in dict.fromkeys(labels) if own]
     cells, parsed = [*present, value], list[float | None]()

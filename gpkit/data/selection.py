@@ -24,9 +24,26 @@ class NameList:
     rows: list[list[str]]
 
     def marks(self, names: Texts, families: Texts | None = None) -> Flags:
-        """The listed names: under a header, alone on their lines, after PLINK's FID, or all on one line."""
+        """Which of the names are listed."""
+        column, wanted = self.wanted(names, families)
+        listed = among(names, wanted)
+        if column == 1 and families is not None:
+            exact = among(zip(families, names, strict=True), (tuple(row[:2]) for row in self.rows))
+            listed &= exact | ~among(names, names[exact])
+        if len(absent := wanted[~among(wanted, names)]):
+            log.warning(
+                "%d of the %d names in %s are not in the genotypes: %s.",
+                len(absent),
+                len(wanted),
+                self.source,
+                some(absent, 3),
+            )
+        return listed
+
+    def wanted(self, names: Texts, families: Texts | None = None) -> tuple[int, Texts]:
+        """A column and its names: under a header, alone on a line, after PLINK's FID, or on one line."""
         if not self.rows:
-            return np.zeros(len(names), bool)
+            return 0, texts([])
         header, rows = [cell.casefold().removeprefix("#") for cell in self.rows[0]], self.rows
         column = next((header.index(own) for own in LIST_HEADERS if own in header), None)
         if column is not None and self.rows[0][column] not in names:
@@ -42,20 +59,7 @@ class NameList:
             first, second = ({row[place] for row in rows if len(row) > place} for place in (0, 1))
             after_family = any(_has_family(row, names, families) for row in rows[:20])
             column = int(after_family or (not among(first, names).any() and among(second, names).any()))
-        wanted = texts(dict.fromkeys(row[min(column, len(row) - 1)] for row in rows))
-        listed = among(names, wanted)
-        if column == 1 and families is not None:
-            exact = among(zip(families, names, strict=True), (tuple(row[:2]) for row in rows))
-            listed &= exact | ~among(names, names[exact])
-        if len(absent := wanted[~among(wanted, names)]):
-            log.warning(
-                "%d of the %d names in %s are not in the genotypes: %s.",
-                len(absent),
-                len(wanted),
-                self.source,
-                some(absent, 3),
-            )
-        return listed
+        return column, texts(dict.fromkeys(row[min(column, len(row) - 1)] for row in rows))
 
 
 def _has_family(row: list[str], names: Texts, families: Texts | None) -> bool:

@@ -22,6 +22,10 @@ class ConvergenceError(GpkitError):
     exit_code = 3
 
 
+class ThresholdError(GpkitError):
+    """A new evaluation broke a threshold of compare. The results are written, and say which."""
+
+
 def some(items: Iterable[object], most: int = 5) -> str:
     """The first few items, for a message."""
     texts = [str(item) for item in items]

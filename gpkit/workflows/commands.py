@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from gpkit.workflows.options.decisions import CompareOptions, SelectOptions
 from gpkit.workflows.options.growth import GrowthOptions
 from gpkit.workflows.options.models import FitOptions, GrmOptions, PredictOptions
 from gpkit.workflows.options.shared import Basic, Common
@@ -37,6 +38,8 @@ class Command:
 
         with running(self.name, settings, module.OUTPUTS) as run:
             module.work(settings, run)
+        if run.verdict:
+            raise run.verdict
         return run.result
 
 
@@ -77,6 +80,25 @@ BLEND = Command(
         "gblup.gebv.tsv rbf.gebv.tsv --validation check --out mix",
     ),
 )
+SELECT = Command(
+    "select",
+    SelectOptions,
+    "Rank candidates, optimise their contributions, and plan matings or crosses.",
+    (
+        "run --index eggs=1,feed=-0.4 --animals hens.csv --candidates generation=5 --out ranks",
+        "run --animals hens.csv --pedigree ped.csv --inbreeding-rate 0.01 --matings 200 --out plan",
+        "trial --geno lines.bed --top 50 --crosses 20 --out crosses",
+    ),
+)
+COMPARE = Command(
+    "compare",
+    CompareOptions,
+    "Show what changed between two evaluations, and stop a bad release.",
+    (
+        "week1 week2 --animals hens.csv --trend generation --out change",
+        "week1 week2 --min-correlation 0.95 --max-shift 0.2 --max-lost 0.01 --out signoff",
+    ),
+)
 REPORT = Command(
     "report", ReportOptions, "Write the HTML page of a finished run.", ("run", "run --out pages/week12")
 )
@@ -101,4 +123,4 @@ SIMULATE = Command(
     "Make genotypes, records, a pedigree and true breeding values by gene dropping.",
     ("--design layers --out layers", "--animals 600 --markers 2000 --candidates 90 --out small"),
 )
-COMMANDS = (FIT, PREDICT, VALIDATE, BLEND, REPORT, BUILD_GRM, GROWTH, SIMULATE)
+COMMANDS = (FIT, PREDICT, VALIDATE, BLEND, SELECT, COMPARE, REPORT, BUILD_GRM, GROWTH, SIMULATE)

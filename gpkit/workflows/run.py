@@ -40,6 +40,7 @@ class Run:
         self.inputs: dict[Path, Future[dict[str, Any]]] = {}
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
         self.writing: list[Future[None]] = []
+        self.verdict: GpkitError | None = None  # raised once the results are written
         self._background = background
 
     def reads(self, path: Path) -> Path:
@@ -53,6 +54,10 @@ class Run:
         if path not in self.inputs:
             self.inputs[path] = self._background.submit(_fingerprint, path)
         return path
+
+    def digest(self, path: Path) -> str | None:
+        """The SHA-256 of a file that may not become an input."""
+        return _fingerprint(path)["sha256"]
 
     def write(self, name: str, columns: Columns) -> None:
         suffix = f".{name}.tsv"

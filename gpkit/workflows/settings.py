@@ -77,6 +77,7 @@ NAMES = Kind("NAMES", many=True)
 COLUMN = Kind("COLUMN")
 COLUMNS = Kind("COLUMNS", many=True)
 TERMS = Kind("COLUMNS", many=True)  # a config file may list them by trait
+WEIGHTS = Kind("TRAIT=X,...", many=True)  # a config file may give them as a mapping
 MEMORY = Kind("SIZE", _size, "a size such as 8G or 500M")
 RATE = number(0, 1)
 COUNT = number(1, whole=True)
@@ -145,6 +146,8 @@ def _value(kind: Kind, value: Any, where: str, folder: Path) -> Any:
     if kind is TERMS and isinstance(value, Mapping):
         listed = ((trait, _value(COLUMNS, own, where, folder)) for trait, own in value.items() if own)
         return tuple(f"{trait}={term}" for trait, terms in listed for term in terms)
+    if kind is WEIGHTS and isinstance(value, Mapping):
+        return tuple(f"{trait}={weight}" for trait, weight in value.items())
     if kind.parse is _path and hasattr(value, "shape"):
         raise InputError(f"{where} needs the path of a file. Save the table first, as with to_csv.")
     items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)

@@ -1,0 +1,96 @@
+"""The breeding values of finished runs, with a row for each animal and a column for each trait."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpkit.data.labels import positions, texts
+from gpkit.data.records import AnimalTable, Attributes
+from gpkit.numerics.arrays import Floats, Texts
+from gpkit.runtime.errors import InputError, did_you_mean, some
+
+COLUMNS = ("gebv", "reliability", "records")
+AGREEMENT = 1e-4  # of the spread: fit and predict give one animal values that differ by less
+
+
+@dataclass(frozen=True)
+class BreedingValues:
+    ids: Texts
+    traits: list[str]
+    gebv: Floats
+    reliability: Floats
+    records: Floats
+    attributes: Attributes  # the tables themselves
+
+    @classmethod
+    def of(cls, tables: Sequence[AnimalTable]) -> "BreedingValues":
+        """Several tables may hold other animals, or other traits."""
+        ids = texts(dict.fromkeys(animal for own in tables for animal in own.ids))
+        traits = list(dict.fromkeys(trait for own in tables for trait in own.table.text("trait")))
+        cells = np.full((len(COLUMNS), len(ids), len(traits)), np.nan)
+        for own in tables:
+            table = own.table
+            if table.has("population") != tables[0].table.has("population"):
+                first = tables[0].table.source
+                raise InputError(f"Only one of {first} and {table.source} is within populations. Fit alike.")
+            animal, trait = positions(own.ids, ids), positions(table.text("trait"), traits)
+            key, gebv = animal * len(traits) + trait, table.numbers("gebv")
+            known = ~np.isnan(gebv)
+            allowed = AGREEMENT * np.abs(gebv[known]).max(initial=0)
+            twice = (np.bincount(key)[key] > 1) | (np.abs(cells[0, animal, trait] - gebv) > allowed)
+            for row in np.flatnonzero(twice)[-1:]:
+                raise InputError(
+                    f"{table.source}, line {table.lines[row]}: {own.ids[row]} has a second value of "
+                    f"{traits[trait[row]]}. Give each animal one, from one evaluation."
+                )
+            for layer, name in zip(cells, COLUMNS, strict=True):
+                if table.has(name):
+                    layer[animal[known], trait[known]] = (gebv if name == "gebv" else table.numbers(name))[
+                        known
+                    ]
+        return cls(ids, traits, cells[0], cells[1], cells[2], Attributes(tuple(tables)))
+
+    def has(self, column: str) -> bool:
+        return all(own.table.has(column) for own in self.attributes.tables)
+
+    def labels(self, column: str, ids: Texts) -> Texts:
+        """'' for all, if the tables lack the column."""
+        return self.attributes.labels(column, ids) if self.has(column) else texts([""] * len(ids))
+
+    def at(self, ids: Texts, traits: Sequence[str], column: str = "gebv") -> Floats:
+        """NaN for an animal or a trait that is absent."""
+        padded = np.pad(getattr(self, column), ((0, 1), (0, 1)), constant_values=np.nan)
+        return padded[np.ix_(positions(ids, self.ids), positions(traits, self.traits))]
+
+    def spelled(self, trait: str, flag: str) -> str:
+        for own in (trait, *self.traits):
+            if own in self.traits and own.casefold() == trait.casefold():
+                return own
+        raise InputError(
+            f"{flag}: no table has the trait '{trait}'. They have {some(self.traits, 40)}."
+            + did_you_mean(trait, self.traits)
+        )
+
+    def weights(self, terms: Sequence[str]) -> dict[str, float]:
+        """From those of --index: TRAIT=WEIGHT, or TRAIT for a weight of 1. A weight of 0 is left out."""
+        if not terms and len(self.traits) > 1:
+            raise InputError(
+                f"The values are of {some(self.traits, 40)}. Give their weights, as in --index "
+                f"{self.traits[0]}=1,{self.traits[1]}=0.5."
+            )
+        weights: dict[str, float] = {}
+        for term in terms or self.traits:
+            name, text = term.rsplit("=", 1) if "=" in term and term not in self.traits else (term, "1")
+            trait = self.spelled(name.strip(), "--index")
+            try:
+                weight = float(text)
+            except ValueError:
+                weight = math.nan
+            if not abs(weight) < 1e100 or trait in weights:
+                raise InputError(f"--index needs one number for {trait}, such as {trait}=0.5, not '{term}'.")
+            weights[trait] = weight
+        if not any(weights.values()):
+            raise InputError("--index needs a weight that is not 0.")
+        return {trait: weight for trait, weight in weights.items() if weight}

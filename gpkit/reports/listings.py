@@ -1,0 +1,42 @@
+"""The first rows of a saved table, as a block of a page."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gpkit.data.labels import levels_of
+from gpkit.data.table import Table
+from gpkit.numerics.arrays import Floats
+from gpkit.reports.blocks import MOST_PANELS, Entry, Grid, figure
+
+VALUE = "value"  # in place of a format: signed, with the decimals that give the largest three digits
+HEADERS = {"contribution": "share", "change_sd": "change", "parent1": "parent", "parent2": "parent"}
+
+
+def by_population(table: Table | None) -> list[tuple[str, Table]]:
+    """As many as a page shows."""
+    if table is None or not table.has("population"):
+        return [] if table is None else [("", table)]
+    labels = table.labels("population")
+    return [(name, table.select(labels == name)) for name in levels_of(labels)[0][:MOST_PANELS]]
+
+
+def listing(title: str, table: Table, patterns: Mapping[str, str], most: int) -> Grid:
+    """`patterns` has the format of each column of numbers, and '' for text. Absent columns are skipped."""
+    first, names = table.select(np.arange(min(most, len(table)))), list(filter(table.has, patterns))
+    columns: list[list[Entry | str]] = [
+        _entries(first.numbers(name), patterns[name]) if patterns[name] else first.text(name).tolist()
+        for name in names
+    ]
+    if len(table) > most:
+        title = f"{title}: {most} of {len(table):,}" if title else f"{most} of {len(table):,}"
+    return Grid(
+        title, [HEADERS.get(name, name.replace("_", " ")) for name in names], list(zip(*columns, strict=True))
+    )
+
+
+def _entries(numbers: Floats, pattern: str) -> list[Entry | str]:
+    if pattern == VALUE:
+        largest = np.abs(np.nan_to_num(numbers)).max(initial=0) or 1
+        pattern = f"+,.{max(2 - int(np.floor(np.log10(largest))), 0)}f"
+    return [Entry(figure(own, pattern)) for own in numbers]

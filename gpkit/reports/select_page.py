@@ -1,0 +1,165 @@
+"""The page of a selection."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpkit.data.table import Table
+from gpkit.formats.saved import Saved
+from gpkit.reports.blocks import MOST_PANELS, Axis, Entry, Grid, Page, Plot, Section, Series, figure
+from gpkit.reports.listings import VALUE, by_population, listing
+from gpkit.reports.overview import WITHIN_POPULATIONS
+
+ROWS = 10
+CURVE_WIDTH = 4  # times the rate of the plan
+RELATIONSHIPS = {"genomic": "genomic (G)", "pedigree": "pedigree (A)", "single-step": "single-step (H)"}
+SEXES = {"M": "males", "F": "females"}
+
+
+def page(saved: Saved) -> Page:
+    summary, ranking = saved.summary, saved.needed("ranking")
+    selection, counts = summary["selection"], summary["counts"]
+    plans = selection["populations"]
+    terms = " + ".join(f"{figure(own, 'g')} {trait}" for trait, own in selection["weights"].items())
+    facts = {
+        "candidates": f"{counts['candidates']:,}",
+        "index": terms.replace("+ \N{MINUS SIGN}", "\N{MINUS SIGN} "),
+    }
+    if summary["options"]["base-group"]:
+        facts["base group"] = ", ".join(summary["options"]["base-group"])
+    if selection["relationship"]:
+        facts["relationship"] = RELATIONSHIPS[selection["relationship"]]
+    findings = [_finding(own) for own in plans[:MOST_PANELS] if "parents" in own]
+    if crosses := saved.table("crosses"):
+        findings += [_best_cross(name, own) for name, own in by_population(crosses)]
+    if counts["left_out"]:
+        findings.append(
+            f"{counts['left_out']:,} of the candidates could not be considered. They are listed below."
+        )
+    notes = [WITHIN_POPULATIONS] * ranking.has("population")
+    if any("parents" in own for own in plans):
+        notes.append(
+            "Gain is the parents' mean index, weighted by their contributions, less the candidates'."
+        )
+    if len(plans) > MOST_PANELS:
+        notes.append(f"This page shows the first {MOST_PANELS} of {len(plans)} populations.")
+    sections = [*_curves(saved, plans), *_parents(saved), *_matings(saved, plans), *_crosses(saved)]
+    title = "Crosses to make" if crosses else "Parents to use" if ranking.has("selected") else "Ranking"
+    return Page(title, findings, facts, [*sections, _ranking(ranking), _left_out(ranking)], notes)
+
+
+def _finding(plan: dict[str, Any]) -> str:
+    text = f"{plan['population']}: " * bool(plan["population"])
+    text += f"{plan['parents']:,} parents from {plan['candidates']:,} candidates"
+    text += f" gain {figure(plan['gain'], '#.3g')}"
+    if "rate" in plan:
+        text += f" at a rate of inbreeding of {figure(plan['rate'], '.2%')}"
+    if "truncation_gain" in plan:
+        return f"{text}; truncation gains {figure(plan['truncation_gain'], '#.3g')}."
+    return text + ("; truncation cannot hold that rate." if "optimum_gain" in plan else ".")
+
+
+def _best_cross(population: str, table: Table) -> str:
+    mean, useful = (figure(table.numbers(name)[0], "+#.3g") for name in ("mean", "usefulness"))
+    return (
+        f"{population}: "
+        * bool(population)
+        + f"{table.text('parent1')[0]} \N{MULTIPLICATION SIGN} {table.text('parent2')[0]} is the most useful "
+        f"cross. Its lines have an expected mean of {mean}, and the best of them {useful}."
+    )
+
+
+def _curves(saved: Saved, plans: list[dict[str, Any]]) -> Iterator[Section]:
+    plots = []
+    for (name, table), plan in zip(by_population(saved.table("curve")), plans, strict=False):
+        rate, gain, method = 100 * table.numbers("rate"), table.numbers("gain"), table.text("method")
+        widest = max(100 * CURVE_WIDTH * plan["rate"], 1)
+        series = [
+            Series(style, rate[method == own], gain[method == own], label, colour)
+            for own, style, label, colour in (
+                ("optimal", "line", "optimal contributions", 0),
+                ("truncation", "dashed", "truncation", 1),
+            )
+        ]
+        series.append(
+            Series("mark", np.array([100 * plan["rate"]]), np.array([plan["gain"]]), "this plan", 2)
+        )
+        x = Axis.around([0, 100 * plan["rate"], rate.min(), min(widest, rate.max())], "rate of inbreeding, %")
+        plots.append(
+            Plot(name, x, Axis.around([0, plan["gain"], *gain[rate <= 1.5 * widest]], "gain"), series)
+        )
+    text = "Truncation takes the best of each sex, and uses them equally."
+    if saved.summary["options"]["matings"]:
+        text += " Whole matings leave the plan a little below the curve."
+    yield Section("Gain against inbreeding", text, plots, True)
+
+
+def _parents(saved: Saved) -> Iterator[Section]:
+    columns = {"id": "", "sex": "", "index": VALUE, "contribution": ".1%", "matings": ".0f"}
+    grids = [
+        listing(name, own.select(np.argsort(-own.numbers("contribution"), kind="stable")), columns, ROWS)
+        for name, own in by_population(saved.table("contributions"))
+    ]
+    yield Section("The largest contributions", "Shares of the next generation's genes.", grids, True)
+
+
+def _matings(saved: Saved, plans: list[dict[str, Any]]) -> Iterator[Section]:
+    if not (matings := saved.table("matings")):
+        return
+    rows: list[list[Entry | str]] = [
+        [own["population"] or "all"]
+        + [Entry(figure(own[name], ".2%")) for name in ("offspring_inbreeding", "random_inbreeding")]
+        for own in plans
+    ]
+    text = "The offspring's mean inbreeding."
+    if saved.summary["selection"]["relationship"] != "pedigree":
+        text += " From markers it is relative to the genotyped animals, and can be negative."
+    yield Section("Matings", text, [Grid("", ["population", "as planned", "if mated at random"], rows)])
+    columns = {"sire": "", "dam": "", "matings": ".0f", "index": VALUE, "inbreeding": ".1%"}
+    if (matings.numbers("matings") == 1).all():
+        del columns["matings"]
+    grids = [
+        listing(name, own.select(np.argsort(-own.numbers("index"), kind="stable")), columns, ROWS)
+        for name, own in by_population(matings)
+    ]
+    yield Section("The best pairs", "The run's .matings.tsv has them all, by sire.", grids, True)
+
+
+def _crosses(saved: Saved) -> Iterator[Section]:
+    options = saved.summary["options"]
+    columns = {
+        "parent1": "",
+        "parent2": "",
+        "mean": VALUE,
+        "sd": "#.3g",
+        "usefulness": VALUE,
+        "rank_by_mean": ".0f",
+    }
+    blocks: list[Grid | Plot] = []
+    for name, own in by_population(saved.table("crosses")):
+        mean, sd = own.numbers("mean"), own.numbers("sd")
+        series = [Series("points", mean[ROWS:], sd[ROWS:], "others" * (len(own) > ROWS), 7)]
+        series.append(Series("mark", mean[:ROWS], sd[:ROWS], "the most useful", 0))
+        plot = Plot(name, Axis.around(mean, "mean"), Axis.around(sd, "standard deviation"), series)
+        blocks += [listing(name, own, columns, ROWS), plot]
+    lines = "doubled haploids" if options["progeny"] == "dh" else "recombinant inbred lines"
+    best = f"the best {100 * options['selected-fraction']:g}%"
+    text = f"Usefulness is the expected mean of {best} of a cross's {lines}."
+    yield Section("Crosses", text, blocks)
+
+
+def _ranking(ranking: Table) -> Section:
+    columns, grids = {"id": "", "rank": ".0f", "index": VALUE, "selected": ""}, []
+    for name, own in by_population(ranking.select(~np.isnan(ranking.numbers("rank")))):
+        for sex in dict.fromkeys(own.text("sex")) if own.has("sex") else [""]:
+            group = own.select(own.text("sex") == sex) if sex else own
+            grids.append(listing(f"{name} {SEXES.get(sex, '')}".strip(), group, columns, ROWS))
+    return Section("The best candidates", "", grids, True)
+
+
+def _left_out(ranking: Table) -> Section:
+    note = ranking.labels("note")
+    table = ranking.select((note != "") & (note != "beyond --max-per-family"))
+    grids = [listing("", table, {"id": "", "note": ""}, 5 * ROWS)] if len(table) else []
+    return Section("Candidates that could not be considered", "", grids)

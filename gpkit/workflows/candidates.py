@@ -1,0 +1,196 @@
+"""From tables of breeding values and attributes to the candidates of select."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpkit.analysis.ranking import FEMALE, MALE, Candidates
+from gpkit.analysis.rules import Rules
+from gpkit.data.labels import among, levels_of, texts
+from gpkit.data.pedigree import Pedigree
+from gpkit.data.records import AnimalTable, Attributes
+from gpkit.data.table import plain_label
+from gpkit.data.values import BreedingValues
+from gpkit.formats.delimited import read_names, read_table
+from gpkit.formats.saved import SUMMARY
+from gpkit.numerics.arrays import Flags, Floats, Texts
+from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.outputs import with_suffix
+from gpkit.runtime.progress import log
+from gpkit.workflows import inputs
+from gpkit.workflows.options.decisions import SelectOptions
+from gpkit.workflows.run import Run
+
+GEBV = ".gebv.tsv"
+SEXES = (
+    dict.fromkeys(("m", "male", "1"), MALE)
+    | dict.fromkeys(("f", "female", "2"), FEMALE)
+    | dict.fromkeys(("", "0", "u", "unknown", "?"), "")
+)
+PARENTS = ("sire", "dam")
+
+
+@dataclass(frozen=True)
+class Roll:
+    """The candidates, with what they were read from."""
+
+    candidates: Candidates
+    values: BreedingValues
+    weights: dict[str, float]
+    attributes: Attributes
+    population_column: str | None
+    sexed: bool
+    pedigree: Pedigree | None
+
+
+def values_path(path: Path) -> Path:
+    """The user may name a run's prefix, or the table."""
+    return with_suffix(path, GEBV) if with_suffix(path, SUMMARY).exists() and not path.is_file() else path
+
+
+def read_values(paths: Sequence[Path], run: Run) -> BreedingValues:
+    tables = (read_table(run.reads(values_path(own)), ("gebv", "trait"), missing=("NA",)) for own in paths)
+    return BreedingValues.of([AnimalTable.of(own, None) for own in tables])
+
+
+def read_roll(options: SelectOptions, run: Run) -> Roll:
+    values = read_values(options.tables, run)
+    weights = values.weights(options.index)
+    rules, base = Rules.of("--candidates", options.candidates), Rules.of("--base-group", options.base_group)
+    tables = values.attributes.tables
+    if options.animals:
+        wanted = [options.sex or "sex", options.population, *rules.columns, *base.columns]
+        animals = inputs.read_animal_table(options.animals, wanted, options, run)
+        if not among(animals.ids, values.ids).any():
+            raise InputError(
+                f"{options.animals} has none of the animals. It has {some(animals.ids, 4)}; "
+                f"they are {some(values.ids, 4)}."
+            )
+        tables += (animals,)
+    attributes = Attributes(tables)
+    column = options.population or ("population" if values.has("population") else None)
+    ids = _candidate_ids(values, attributes, rules, options, run)
+    pedigree = inputs.pedigree_of(options, run, ids)
+
+    population = _populations(values, attributes, column, ids)
+    sex = _sexes(attributes, ids, options)
+    own = values.at(ids, list(weights))
+    if base.parts:
+        own -= _base_means(values, list(weights), base, attributes, column, population, run)
+    note = texts([""] * len(ids))
+    note[(sex == "") if sex is not None else []] = "no sex"
+    note[(population == "") if column else []] = "no population"
+    for trait, lacking in reversed(
+        list(zip(weights, np.isnan(values.at(ids, list(weights))).T, strict=True))
+    ):
+        note[lacking] = f"no value of {trait}"
+    leave_out(ids, note, run)
+    if (note != "").all():
+        raise InputError(f"No candidate can be ranked: {some(dict.fromkeys(note))}. They are {some(ids, 3)}.")
+
+    index = own @ np.array(list(weights.values()))
+    shown_sex = texts([""] * len(ids)) if sex is None else sex
+    family = _families(attributes, pedigree, ids, options, run)
+    # The ID settles ties, so that the order of the files' rows does not.
+    order = np.lexsort((ids.astype(str), -index, shown_sex != MALE, levels_of(population)[1], note != ""))
+    candidates = Candidates(ids, population, shown_sex, family, own, index, note).select(order)
+    return Roll(candidates, values, weights, attributes, column, sex is not None, pedigree)
+
+
+def leave_out(ids: Texts, reasons: Texts, run: Run) -> None:
+    for reason in filter(None, dict.fromkeys(reasons)):
+        run.findings.removed("animal", ids[reasons == reason], reason)
+    if count := int((reasons != "").sum()):
+        log.warning("%s of the candidates cannot be selected. The .qc.tsv names each one.", f"{count:,}")
+
+
+def _candidate_ids(
+    values: BreedingValues, attributes: Attributes, rules: Rules, options: SelectOptions, run: Run
+) -> Texts:
+    """An animal that a rule or a list names is a candidate even if it has no value."""
+    everybody = texts(dict.fromkeys(animal for own in attributes.tables for animal in own.ids))
+    ids = everybody if rules.parts else values.ids
+    if options.keep:
+        ids = read_names(run.reads(options.keep), options.encoding).wanted(everybody)[1]
+    if options.remove:
+        removed = read_names(run.reads(options.remove), options.encoding).wanted(everybody)[1]
+        run.findings.flagged("animal", removed[~among(removed, everybody)], "in --remove, but in no table")
+        ids = ids[~among(ids, removed)]
+    if not len(ids):
+        raise InputError("--keep and --remove leave no candidate.")
+    meets, undecided = rules.apply(attributes, ids)
+    run.findings.removed("animal", ids[undecided], f"no {' or '.join(rules.columns)} for --candidates")
+    return ids[meets]
+
+
+def _populations(values: BreedingValues, attributes: Attributes, column: str | None, ids: Texts) -> Texts:
+    labels = attributes.labels(column, ids) if column else texts([""] * len(ids))
+    fitted = values.labels("population", ids)
+    for name in levels_of(labels)[0]:
+        if len(inside := levels_of(fitted[labels == name])[0]) > 1:
+            raise InputError(
+                f"The {column} {name} has animals of {some(inside)}, whose values do not compare. "
+                "Drop --population."
+            )
+    return labels
+
+
+def _sexes(attributes: Attributes, ids: Texts, options: SelectOptions) -> Texts | None:
+    column = options.sex or "sex"
+    if options.no_sexes or not (options.sex or any(own.table.has(column) for own in attributes.tables)):
+        return None
+    for own in attributes.holding(column):
+        for cell in own.table.coded(column)[0]:
+            if plain_label(cell).casefold() not in SEXES:
+                raise own.table.error(column, cell, "is not a sex. Write M and F, or 1 and 2")
+    return texts(SEXES[label.casefold()] for label in attributes.labels(column, ids))
+
+
+def _base_means(
+    values: BreedingValues,
+    traits: list[str],
+    base: Rules,
+    attributes: Attributes,
+    column: str | None,
+    population: Texts,
+    run: Run,
+) -> Floats:
+    """For each candidate, those of the base animals in its population."""
+    gebv, of_all = values.at(values.ids, traits), _populations(values, attributes, column, values.ids)
+    in_base: Flags = base.apply(attributes, values.ids)[0] & ~np.isnan(gebv).any(axis=1)
+    means, run.summary["base_group"] = np.full((len(population), len(traits)), np.nan), []
+    for name in levels_of(population)[0] if column else [""]:
+        if not (members := in_base & (of_all == name)).any():
+            raise InputError(f"--base-group has no animal with values{within(name)}. Choose a wider one.")
+        means[population == name] = mean = gebv[members].mean(axis=0)
+        run.summary["base_group"].append(
+            {"population": name, "animals": members.sum(), "means": dict(zip(traits, mean, strict=True))}
+        )
+    return means
+
+
+def _families(
+    attributes: Attributes, pedigree: Pedigree | None, ids: Texts, options: SelectOptions, run: Run
+) -> Texts:
+    if not (pedigree or options.max_per_family or "family" in options.given):
+        return texts([""] * len(ids))
+    columns = []
+    for name in options.family:
+        if pedigree and name.casefold() in PARENTS:
+            columns.append(pedigree.parents_of(ids)[:, PARENTS.index(name.casefold())])
+        elif name.casefold() in PARENTS and not any(own.table.has(name) for own in attributes.tables):
+            raise InputError("Families need --pedigree, or --family with a column of --animals.")
+        else:
+            labels = attributes.labels(name, ids)
+            columns.append(np.where((labels == "0") & (name.casefold() in PARENTS), "", labels))
+    family = texts(" x ".join(parts) if all(parts) else "" for parts in zip(*columns, strict=True))
+    if options.max_per_family:
+        run.findings.flagged("animal", ids[family == ""], "no family, so free of --max-per-family")
+    return family
+
+
+def within(population: str) -> str:
+    """For a message."""
+    return f" in {population}" if population else ""
