@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LAYERS := results/layers
 
-.PHONY: demo test lint bench sample-data
+.PHONY: demo test lint bench sample-data study-layers study-qtlmas
 
 demo: $(BIN)/gpkit
 	$(BIN)/gpkit fit --config configs/fit.yaml
@@ -18,6 +19,24 @@ lint: $(BIN)/pytest
 
 bench: $(BIN)/gpkit .venv-janusx/bin/jx
 	$(BIN)/python benchmarks/run.py --janusx .venv-janusx/bin/jx $(BENCH)
+
+study-qtlmas: $(BIN)/gpkit
+	$(BIN)/python studies/qtlmas.py
+
+study-layers: $(LAYERS)/study.report.html
+	@echo "Open $<"
+
+$(LAYERS)/hens.pheno.tsv: configs/layers/simulate.yaml | $(BIN)/gpkit
+	$(BIN)/gpkit simulate --config $<
+
+# The third column is the generation, and the ninth says whether the hen is genotyped.
+$(LAYERS)/single-step.variances.tsv: configs/layers/variances.yaml $(LAYERS)/hens.pheno.tsv
+	awk 'NR == 1 || $$3 < 5' $(LAYERS)/hens.pheno.tsv > $(LAYERS)/earlier.tsv
+	$(BIN)/gpkit fit --config $<
+
+$(LAYERS)/study.report.html: configs/layers/validate.yaml $(LAYERS)/single-step.variances.tsv
+	awk '$$9 != "no"' $(LAYERS)/hens.pheno.tsv > $(LAYERS)/genotyped.tsv
+	$(BIN)/gpkit validate --config $<
 
 sample-data: $(BIN)/gpkit
 	$(BIN)/gpkit simulate --config configs/simulate.yaml

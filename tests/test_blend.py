@@ -56,7 +56,7 @@ def test_the_gain_is_not_measured_on_the_records_that_chose_the_weights():
     rng, honest, flattering = np.random.default_rng(0), [], []
     for _ in range(20):
         observed, *predicted = rng.normal(size=(21, 100))
-        held_out = HeldOut([Cell("all", "1", 0, observed, np.array(predicted))], [np.arange(100)])
+        held_out = HeldOut([Cell("all", "1", 0, observed, np.array(predicted), np.arange(100))])
         for scores, weights in ((honest, None), (flattering, held_out.weights())):
             scores.append(np.corrcoef(observed, held_out.with_blend(weights, rng)[0].predicted[-1])[0, 1])
     assert np.mean(honest) < 0.05 < 0.25 < np.mean(flattering)

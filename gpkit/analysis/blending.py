@@ -9,7 +9,7 @@ from numpy.random import Generator
 from gpkit.analysis.scores import Cell, correlation, mean_of
 from gpkit.data.labels import levels_of, positions
 from gpkit.data.table import Table
-from gpkit.numerics.arrays import Flags, Floats, Integers
+from gpkit.numerics.arrays import Flags, Floats
 from gpkit.runtime.errors import InputError, some
 
 BETAS = np.linspace(0, 1, 21).round(2)
@@ -21,7 +21,6 @@ class HeldOut:
     """The predictions of one trait and training set."""
 
     cells: list[Cell]
-    animals: list[Integers]  # of each cell, numbered through all
 
     @classmethod
     def of(cls, table: Table, trait: str, training: str, models: Sequence[str]) -> "HeldOut":
@@ -35,17 +34,18 @@ class HeldOut:
                     f"{table.source} lacks predictions of {trait} by {some(models)} for the same animals."
                 )
         observed, predicted = first.numbers("observed"), np.array([own.numbers("predicted") for own in each])
-        keys = list(zip(first.text("population"), first.text("fold"), strict=True))
+        environments = first.text("environment") if first.has("environment") else [""] * len(first)
+        keys = list(zip(first.text("population"), first.text("fold"), environments, strict=True))
         cell_of, animal = positions(keys, dict.fromkeys(keys)), levels_of(first.text("id"))[1]
-        cells, animals, seen = [], [], np.zeros(animal.max() + 1, int)
-        for number, (population, fold) in enumerate(dict.fromkeys(keys)):
+        cells, seen = [], {own: np.zeros(animal.max() + 1, int) for own in set(environments)}
+        for number, (population, fold, environment) in enumerate(dict.fromkeys(keys)):
             rows = np.flatnonzero(cell_of == number)
+            repeat = int(seen[environment][animal[rows[0]]])
             cells.append(
-                Cell(population, fold, int(seen[animal[rows[0]]]), observed[rows], predicted[:, rows])
+                Cell(population, fold, repeat, observed[rows], predicted[:, rows], animal[rows], environment)
             )
-            animals.append(animal[rows])
-            seen[animal[rows]] += 1  # an animal comes once in each repeat
-        return cls(cells, animals)
+            seen[environment][animal[rows]] += 1  # an animal comes once in each repeat
+        return cls(cells)
 
     def weights(self, choosing: Flags | None = None) -> Floats:
         """Non-negative least squares within cells, on these animals, scaled to a sum of 1."""
@@ -53,9 +53,9 @@ class HeldOut:
 
         count = len(self.cells[0].predicted)
         centred = [np.zeros((count + 1, 0))]
-        for cell, animals in zip(self.cells, self.animals, strict=True):
+        for cell in self.cells:
             series = np.vstack([cell.observed, cell.predicted])[
-                :, slice(None) if choosing is None else choosing[animals]
+                :, slice(None) if choosing is None else choosing[cell.animals]
             ]
             if series.shape[1] > 1 and not np.isnan(series).any():
                 centred.append(series - series.mean(axis=1, keepdims=True))
@@ -65,14 +65,14 @@ class HeldOut:
 
     def with_blend(self, weights: Floats | None, rng: Generator) -> list[Cell]:
         """With the blend as a last model. Unless its weights are given, no animal helps to choose its own."""
-        part = rng.permutation(max(own.max() for own in self.animals) + 1) % PARTS
+        part = rng.permutation(max(own.animals.max() for own in self.cells) + 1) % PARTS
         of_part = np.array(
             [self.weights(part != own) if weights is None else weights for own in range(PARTS)]
         )
         blended = []
-        for cell, animals in zip(self.cells, self.animals, strict=True):
+        for cell in self.cells:
             centred = cell.predicted - cell.predicted.mean(axis=1, keepdims=True)
-            values = (centred * of_part[part[animals]].T).sum(axis=0)
+            values = (centred * of_part[part[cell.animals]].T).sum(axis=0)
             blended.append(replace(cell, predicted=np.vstack([cell.predicted, values])))
         return blended
 

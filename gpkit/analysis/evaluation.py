@@ -153,7 +153,10 @@ def stated(fits: Sequence[Fit], given: Given | None = None) -> Given:
 def in_own_level(
     targets: Sequence[Target], rows: Floats, trait: str, population: np.ndarray, kind: str = "gebv"
 ) -> Floats:
-    """From targets x animals, each animal's entry for the trait: in its own population, where they differ."""
+    """From targets x animals, each animal's entry for the trait: in its own population, where they differ.
+
+    A trial's mean over environments has no level and comes last, so it stands.
+    """
     out = np.full(rows.shape[1], np.nan)
     for target, row in zip(targets, rows, strict=True):
         if (target.trait, target.kind) == (trait, kind):

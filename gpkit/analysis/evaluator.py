@@ -12,9 +12,18 @@ from gpkit.data.labels import levels_of, positions, texts
 from gpkit.model.observations import Effect, Observations
 from gpkit.model.predictor import Target, Terms, Training
 from gpkit.model.result import Fit, Theta
-from gpkit.model.spec import GENETIC, MATERNAL, POLYGENIC, RESIDUAL, UNKNOWN_PARENTS, Model
+from gpkit.model.spec import (
+    DOMINANCE,
+    GENETIC,
+    MATERNAL,
+    POLYGENIC,
+    RESIDUAL,
+    UNGENOTYPED,
+    UNKNOWN_PARENTS,
+    Model,
+)
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Floats, Integers, Texts
+from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.relationships.forms import FORMS
 from gpkit.relationships.stored import is_covariance
 from gpkit.runtime.errors import InputError
@@ -38,6 +47,8 @@ class Evaluator:
         jobs = [[own] for own in traits]
         if self.model.by_population:
             jobs = [[own.within(level, self.population == level) for level in self.levels] for own in traits]
+        elif self.model.gxe:
+            jobs = [own.by_environment() for own in traits]
         return [[own for job in jobs for own in job]] if self.model.joint else list(jobs)
 
     @cached_property
@@ -49,11 +60,17 @@ class Evaluator:
         if (beyond := own.animal >= self.relations.covered(self.model)).any():
             if beyond.all():
                 raise InputError(f"no genotyped animal has a record of {own.trait}.")
-            own = own.select(~beyond)
+            own = self._with_entries_fixed(own, beyond) if self.model.gxe else own.select(~beyond)
         # Last come the first groups, so that where one must be the reference, it is the oldest.
         shares, zeros = reversed(self._group_shares.items()), np.zeros(len(own), np.intp)
         groups = (Effect(UNKNOWN_PARENTS, texts([name]), zeros, share[own.animal]) for name, share in shares)
         return replace(own, fixed=(*own.fixed, *groups))
+
+    def _with_entries_fixed(self, own: Observations, entries: Flags) -> Observations:
+        """A trial's entries without genotypes, such as checks. The genotyped ones are the reference."""
+        names, codes = levels_of(np.where(entries, self.relations.ids[own.animal], ""))
+        effect = Effect(UNGENOTYPED, texts(["(genotyped)", *names]), codes + 1)
+        return replace(own, fixed=(*own.fixed, effect))
 
     @cached_property
     def _group_shares(self) -> dict[str, Floats]:
@@ -152,7 +169,9 @@ class Evaluator:
 
     def _training(self, animals: Integers, terms: Terms) -> Training:
         """With their dams after them, in a model with a maternal effect."""
-        transient = frozenset({POLYGENIC} if self.model.polygenic == "independent" else ())
+        transient = frozenset(
+            [POLYGENIC] * (self.model.polygenic == "independent") + [DOMINANCE] * self.model.dominance
+        )
         animals, dam = self._with_dams(animals), None
         if self.model.maternal:
             dam = positions(self._dams[animals].tolist(), animals.tolist())
@@ -195,6 +214,7 @@ class Evaluator:
     def _searched(self, job: Job) -> tuple[Theta, Lookup]:
         """Theta by REML, and the variances there."""
         form, recorded = FORMS[str(self.model.named.form)], _recorded(job)
+        recorded = recorded[recorded < self.relations.genotyped]
         others = self._training(recorded, self.relations.further_terms(self.model))
         measured = self._measured.among(others.animals)
         typical = float(measured.values.mean()) or 1.0

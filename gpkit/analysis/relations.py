@@ -8,9 +8,10 @@ import numpy as np
 
 from gpkit.data.labels import levels_of, positions, texts
 from gpkit.data.pedigree import Pedigree
-from gpkit.model.spec import FAMILY_TERMS, GENETIC, POLYGENIC, Model
+from gpkit.model.spec import DOMINANCE, FAMILY_TERMS, GENETIC, POLYGENIC, Model
 from gpkit.numerics import dense, manhattan
 from gpkit.numerics.arrays import Floats, Integers, Texts
+from gpkit.relationships.base import for_dominance
 from gpkit.relationships.forms import FORMS, MANHATTAN, Shape
 from gpkit.relationships.genomic import Genomic
 from gpkit.relationships.geometry import Geometry, leading_components, on_one_centre
@@ -26,6 +27,7 @@ if TYPE_CHECKING:  # it loads numba
     from gpkit.relationships.pedigreed import Pedigreed
 
 KERNEL_ROUNDING = 1e-4  # of the mean diagonal
+FEWEST_HETEROZYGOTES = 0.01
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,23 @@ class Relations:
 
     def further_terms(self, model: Model) -> dict[str, Relationship]:
         covered = np.arange(self.covered(model))
+        terms: dict[str, Relationship] = {DOMINANCE: self.dominance} if model.dominance else {}
         if model.polygenic == "pedigree":
-            return {POLYGENIC: self.by_descent.select(covered)}
+            terms[POLYGENIC] = self.by_descent.select(covered)
         names = {"independent": (POLYGENIC,), "family": FAMILY_TERMS}.get(model.polygenic or "", ())
-        return {name: self.labelled(name).select(covered) for name in names}
+        return terms | {name: self.labelled(name).select(covered) for name in names}
+
+    @cached_property
+    def dominance(self) -> Genomic:
+        if not isinstance(self.genomic, Genomic):
+            raise InputError("--dominance needs the genotypes. Give them with --geno.")
+        calls, group = self.genomic.coded.calls, self.genomic.coded.group
+        if (tally := calls.tally().sum(axis=0))[1] < FEWEST_HETEROZYGOTES * tally.sum():
+            raise InputError(
+                "--dominance needs hybrids, and under 1% of these calls are heterozygous. Drop it."
+            )
+        base = for_dominance(self.genomic.base, calls, group)
+        return Genomic(base, base.coded(calls, group))
 
     def dams(self, model: Model) -> Integers:
         """Each animal's among those that the model covers, or -1."""

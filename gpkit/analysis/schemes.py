@@ -1,4 +1,4 @@
-"""Who is held out, and who trains. Animals are held out with all their rows and traits."""
+"""Who is held out, and who trains. Except in cv2 and cv0, animals are held out with all their rows."""
 
 import operator
 import re
@@ -32,8 +32,15 @@ class Fold:
     # For a holdout, of the table's rows: those that are scored, and those early enough to train on.
     scored: Flags | None = None
     early: Flags | None = None
+    rows_only: bool = False  # the animals' other rows train
+
+    @property
+    def is_holdout(self) -> bool:
+        return self.scored is not None and not self.rows_only
 
     def training(self, observations: Observations) -> Flags:
+        if self.rows_only:
+            return ~self.testing(observations)
         return ~self.held[observations.animal] & (
             True if self.early is None else self.early[observations.rows]
         )
@@ -69,7 +76,7 @@ def random_folds(
     for repeat in range(repeats):
         chosen = _dealt(sizes, stratum, count, rng)[unit]
         for number in range(count):
-            name = f"r{repeat + 1}f{number + 1}" if repeats > 1 else str(number + 1)
+            name = _fold_name(number, repeat, repeats)
             folds.append(Fold(name, _marked(members[chosen == number], len(recorded)), repeat))
     return folds
 
@@ -82,6 +89,51 @@ def _dealt(sizes: Integers, stratum: Integers, count: int, rng: Generator) -> In
         fold[unit] = np.lexsort((totals, loads[stratum[unit]], totals > 0))[0]
         loads[stratum[unit], fold[unit]] += sizes[unit]
     return fold
+
+
+def gap_folds(
+    traits: Sequence[Observations], animals: Animals, genotyped: int, count: int, repeats: int, rng: Generator
+) -> list[Fold]:
+    """cv2: a line's plots in one environment are held out together, and each of its environments in turn."""
+    rows, animal, environment = _plots(traits)
+    rank = np.argsort(np.argsort(animals.ids))  # so that the order of a file's rows does not count
+    cells, cell = np.unique(np.column_stack([rank[animal], environment]), axis=0, return_inverse=True)
+    folds = []
+    for repeat in range(repeats):
+        order = np.lexsort((rng.random(len(cells)), rng.permutation(len(rank))[cells[:, 0]]))
+        chosen = np.where(animal < genotyped, np.argsort(order)[cell] % count, -1)
+        for number in range(count):
+            name, own = _fold_name(number, repeat, repeats), chosen == number
+            held, scored = _marked(animal[own], len(rank)), _marked(rows[own], rows.max() + 1)
+            folds.append(Fold(name, held, repeat, scored, rows_only=True))
+    return [fold for fold in folds if fold.held.any()]
+
+
+def environment_folds(traits: Sequence[Observations], animals: int) -> list[Fold]:
+    """cv0: each environment is held out in turn."""
+    rows, animal, environment = _plots(traits)
+    if environment.max() < 1:
+        raise InputError("--cv cv0 needs two or more environments.")
+    return [
+        Fold(name, _marked(animal[own], animals), 0, _marked(rows[own], rows.max() + 1), rows_only=True)
+        for code, name in enumerate(_environments(traits)[0])
+        for own in [environment == code]
+    ]
+
+
+def _plots(traits: Sequence[Observations]) -> tuple[Integers, Integers, Integers]:
+    """Each record's row, animal and environment."""
+    rows, animal = (np.concatenate([getattr(own, name) for own in traits]) for name in ("rows", "animal"))
+    return rows, animal, _environments(traits)[1]
+
+
+def _environments(traits: Sequence[Observations]) -> tuple[Texts, Integers]:
+    each = (own.environment for own in traits)
+    return levels_of(np.concatenate([own.levels[own.codes] for own in each if own]))
+
+
+def _fold_name(number: int, repeat: int, repeats: int) -> str:
+    return f"r{repeat + 1}f{number + 1}" if repeats > 1 else str(number + 1)
 
 
 def given_folds(labels: Texts, recorded: Flags, column: str) -> list[Fold]:

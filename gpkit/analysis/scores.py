@@ -2,10 +2,12 @@
 
 Pooling the cells would count differences between their means as accuracy, or against it. The bootstrap
 resamples the animals of each cell, and all models share its samples, so that their differences are paired.
+A trial has a cell for each environment too. Those share their lines, so there all cells share the samples.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from gpkit.runtime.budget import in_parallel, spans
 FEWEST = 5  # animals in a cell
 SAMPLE_ENTRIES = 2**18
 
+Batch = Callable[[], Integers]  # how often each animal is in each of some bootstrap samples
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -26,6 +30,8 @@ class Cell:
     repeat: int
     observed: Floats
     predicted: Floats  # models x animals
+    animals: Integers
+    environment: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,40 +79,56 @@ def correlation(first: Floats, second: Floats) -> float:
     return float(np.corrcoef(first[both], second[both])[0, 1])
 
 
-def scored(cell: Cell, samples: int, rng: Generator) -> Scored:
+def all_scored(cells: Sequence[Cell], samples: int, rng: Generator) -> list[Scored]:
+    if not cells[0].environment:
+        return [_scored(cell, _resampled(len(cell.observed), samples, rng)) for cell in cells]
+    animals = np.unique(np.concatenate([cell.animals for cell in cells]))
+    counts = np.vstack([draw().astype(np.uint8) for draw in _resampled(len(animals), samples, rng)])
+
+    def batches(places: Integers) -> list[Batch]:
+        def of(span: slice) -> Integers:
+            return counts[span][:, places]
+
+        return [partial(of, span) for span in spans(samples, SAMPLE_ENTRIES // len(places))]
+
+    return [_scored(cell, batches(np.searchsorted(animals, cell.animals))) for cell in cells]
+
+
+def _resampled(count: int, samples: int, rng: Generator) -> list[Batch]:
+    def counts(size: int, own: Generator) -> Integers:
+        drawn = own.integers(count, size=(size, count), dtype=np.int32) + count * np.arange(size)[:, None]
+        return np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count)
+
+    sizes = [span.stop - span.start for span in spans(samples, SAMPLE_ENTRIES // count)]
+    return [partial(counts, *task) for task in zip(sizes, rng.spawn(len(sizes)), strict=True)]
+
+
+def _scored(cell: Cell, batches: list[Batch]) -> Scored:
     series = np.vstack([cell.observed, cell.predicted])
     usable = varies(series) & (series.shape[1] >= FEWEST)
     spread = np.where(usable, series.std(axis=1), np.nan)
     standard = (series - series.mean(axis=1, keepdims=True)) / spread[:, None]
     agreement = np.clip(standard @ standard.T / series.shape[1], -1, 1)
     r, ratio = agreement[0, 1:], spread[0] / spread[1:]
-    sampled_r, sampled_slope = _bootstrap(np.nan_to_num(standard), samples, rng)
+    sampled_r, sampled_slope = _bootstrap(np.nan_to_num(standard), batches)
     noises = sampled_r - r[:, None], (sampled_slope - r[:, None]) * ratio[:, None]
     return Scored(
         cell, r, r * ratio, noises[0].astype(np.float32), noises[1].astype(np.float32), agreement[1:, 1:]
     )
 
 
-def _bootstrap(standard: Floats, samples: int, rng: Generator) -> tuple[Floats, Floats]:
-    """Each sample's correlations and slopes of the first series on the others, from one product with its
-    counts.
-    """
-    count = standard.shape[1]
-    terms = np.concatenate([standard, standard**2, standard * standard[0]]).T.astype(np.float32) / count
-    batches = spans(samples, SAMPLE_ENTRIES // count)
+def _bootstrap(standard: Floats, batches: list[Batch]) -> tuple[Floats, Floats]:
+    """Each sample's correlations and slopes of the first series on the others, from its counts."""
+    terms = np.concatenate([standard, standard**2, standard * standard[0]]).T.astype(np.float32)
 
-    def means(task: tuple[slice, Generator]) -> Floats:
-        size = task[0].stop - task[0].start
-        drawn = task[1].integers(count, size=(size, count), dtype=np.int32) + count * np.arange(size)[:, None]
-        return (
-            np.bincount(drawn.ravel(), minlength=size * count).reshape(size, count).astype(np.float32) @ terms
-        )
+    def means(batch: Batch) -> Floats:
+        counts = batch().astype(np.float32)
+        return counts @ terms / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
-    moments = np.vstack([terms[:0], *in_parallel(means, zip(batches, rng.spawn(len(batches)), strict=True))])
+    moments = np.vstack(in_parallel(means, batches))
     mean, square, product = np.split(moments.T.astype(float), 3)
-    variance = np.where(
-        square - mean**2 > 1e-5, square - mean**2, np.nan
-    )  # a sample may hold one animal only
+    variance = square - mean**2
+    variance[variance <= 1e-5] = np.nan  # a sample may hold one animal only
     covariance = (product - mean * mean[0])[1:]
     return covariance / np.sqrt(variance[0] * variance[1:]), covariance / variance[1:]
 
@@ -141,11 +163,7 @@ def mean_error(errors: Floats, repeats: Integers) -> float:
 
 
 def animals_in(cells: Sequence[Scored]) -> int:
-    return int(
-        np.bincount(
-            [own.cell.repeat for own in cells] or [0], [len(own.cell.observed) for own in cells] or [0]
-        ).max()
-    )
+    return len(np.unique(np.concatenate([np.zeros(0, int), *(own.cell.animals for own in cells)])))
 
 
 def differences(cells: Sequence[Scored]) -> list[Difference]:

@@ -10,7 +10,7 @@ from gpkit.analysis.evaluator import Evaluator
 from gpkit.analysis.schemes import Fold, TrainingSet
 from gpkit.model.observations import Observations
 from gpkit.model.predictor import Target
-from gpkit.model.result import Fit
+from gpkit.model.result import Fit, Response
 from gpkit.model.spec import RESIDUAL
 from gpkit.model.variances import Given
 from gpkit.numerics.arrays import Flags, Floats, Integers
@@ -25,10 +25,11 @@ class Yardstick:
     """A trait's records, less the fixed effects of one additive fit to all of them."""
 
     fit: Fit
+    response: Response  # in a trial, there is a yardstick for each environment
 
     def observed(self, fold: Fold) -> tuple[Integers, Floats, Integers]:
         """The fold's animals, the weighted mean of each one's records, and their number."""
-        (response,) = self.fit.responses
+        response = self.response
         own, tested = response.observations, fold.testing(response.observations)
         animals, place, counts = np.unique(own.animal[tested], return_inverse=True, return_counts=True)
         corrected, weights = (own.y - response.fixed.fitted)[tested], own.weights[tested]
@@ -36,7 +37,7 @@ class Yardstick:
 
     def h2(self, records: Integers) -> float:
         """Of the means of animals with this many records each."""
-        (response,), variances = self.fit.responses, self.fit.variances
+        response, variances = self.response, self.fit.variances
         passing = [
             own.name for own in response.observations.random if not response.observations.by_animal(own)
         ]
@@ -54,7 +55,7 @@ class Predicted:
     genetic_variances: dict[str, float] = field(default_factory=dict)  # among them, by population
 
 
-Key = tuple[str, str, str]  # trait, training set, fold
+Key = tuple[str, str, str]  # trait (in a trial, also trait@environment), training set, fold
 
 
 @dataclass
@@ -100,9 +101,7 @@ class Trial:
         return all(training.members[own.animal].all() for own in self._traits)
 
     def _given_for(self, fold: Fold, training: TrainingSet, of_all_lines: list[Fit]) -> Given | None:
-        """A line that does not train has no covariances of its own, so it takes those of all lines'
-        records.
-        """
+        """A line that does not train takes its covariances from all lines' records."""
         if self.given or not self.evaluator.model.by_population or self.has_all_lines(training):
             return self.given
         if not of_all_lines:
@@ -129,10 +128,12 @@ class Trial:
                 self._leave_out(evaluation, records, held, values)
             for trait, own in self._by_trait(evaluation, values, held):
                 variances = (
-                    self._genetic_variances(evaluation, trait, held) if fold.scored is not None else {}
+                    self._genetic_variances(evaluation, trait, held)
+                    if fold.is_holdout and not self.evaluator.model.gxe
+                    else {}
                 )
                 found[trait] = Predicted(own, genetic_variances=variances)
-        if fold.scored is not None:
+        if fold.is_holdout:
             for trait, whole in self._with_held_records(fold, training, stated(fits, given)):
                 found[trait] = replace(found[trait], whole=whole)
         self.predictions |= {(trait, training.name, fold.name): own for trait, own in found.items()}
@@ -167,6 +168,9 @@ class Trial:
         targets, population = evaluation.targets, self.evaluator.population[held]
         for trait in dict.fromkeys(target.trait for target in targets):
             yield trait, in_own_level(targets, values, trait, population)
+        for target, own in zip(targets, values, strict=True) if self.evaluator.model.gxe else ():
+            if target.level and target.kind == "gebv":
+                yield target.response, own
 
     def _genetic_variances(self, evaluation: Evaluation, trait: str, held: Integers) -> dict[str, float]:
         held = held[held < self.scored]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from gpkit.data.labels import texts
 from gpkit.formats.archive import Archive, Arrays
 from gpkit.formats.model_genotypes import described_genotypes, read_genotypes
 from gpkit.model.predictor import Basis, Certainty, Inputs, Link, Predictor, Target
-from gpkit.model.spec import GENETIC, LARGEST_DEGREE
+from gpkit.model.spec import DOMINANCE, GENETIC, LARGEST_DEGREE
 from gpkit.numerics.arrays import Texts
 from gpkit.relationships.base import Base
 from gpkit.relationships.forms import FORMS, Shape
@@ -44,7 +44,14 @@ def _term(term: Blocks, arrays: Arrays) -> Entry:
     if isinstance(term, Labelled):
         return {"type": "labelled", "labels": term.labels.tolist()}
     if isinstance(term, Genomic):
-        return described_genotypes(term, arrays)
+        entry = described_genotypes(term, arrays)
+        if term.base.additive:
+            return entry
+        return (
+            entry
+            | {"type": DOMINANCE}
+            | arrays.add_all(DOMINANCE, {"fill": term.base.fill, "centre": term.base.centre})
+        )
     if not isinstance(term, Kernelled):
         from gpkit.formats.model_pedigrees import described_descent
 
@@ -83,7 +90,12 @@ class PartReader:
         self._made: dict[str, Any] = {}
 
     def part(self, entry: Entry) -> Part:
-        readers = {"labelled": self._labelled, "genomic": self._genomic, "kernel": self._kernelled}
+        readers = {
+            "labelled": self._labelled,
+            "genomic": self._genomic,
+            "kernel": self._kernelled,
+            DOMINANCE: self._dominance,
+        }
         terms = {name: readers.get(own["type"], self._descent)(own) for name, own in entry["terms"].items()}
         targets = [Target(*(str(own[name]) for name in Target._fields)) for own in entry["predictors"]]
         predictors = (self._predictor(own, terms) for own in entry["predictors"])
@@ -99,6 +111,11 @@ class PartReader:
 
     def _genomic(self, entry: Entry, centred: Callable[[Genomic], Genomic] = lambda own: own) -> Genomic:
         return read_genotypes(self.archive, entry, self.base, centred)
+
+    def _dominance(self, entry: Entry) -> Blocks:
+        fill, centre = (self.array(entry[name], "<f8", *self.base.fill.shape) for name in ("fill", "centre"))
+        base = replace(self.base, kind=DOMINANCE, fill=fill, centre=centre)
+        return read_genotypes(self.archive, entry, base, lambda own: own)
 
     def _kernelled(self, entry: Entry) -> Blocks:
         anchors = self._once(entry["anchors"], lambda own: self._genomic(own, on_one_centre))

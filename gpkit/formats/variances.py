@@ -24,7 +24,9 @@ def read_variances(path: Path, encoding: str | None = None) -> Given:
     second = np.where(labels("trait2") == "", first, labels("trait2"))
     columns = (table.numbers("estimate"), labels("relationship"), numbers("scale_genotyped", "scale"))
     rows: dict[tuple[str, str, str], Stated] = {}
-    for row, (term, *own) in enumerate(zip(table.text("term"), *columns, numbers("theta"), strict=True)):
+    for row, (term, *own) in enumerate(
+        zip(table.text("term"), *columns, numbers("theta"), numbers("correlation_se"), strict=True)
+    ):
         names, stated = (term, first[row], second[row]), Stated(*own)
         between_terms = term.casefold() == "genetic_maternal"
         if np.isnan(stated.estimate) or (stated.estimate < 0 and names[1] == names[2] and not between_terms):

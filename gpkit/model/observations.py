@@ -53,7 +53,8 @@ class Observations:
     fixed: tuple[Effect, ...]
     random: tuple[Effect, ...]
     known_errors: bool = False  # a record's residual variance is 1 / its weight, and is not estimated
-    level: str = ""  # the population, where the trait in each is a trait of its own
+    environment: Effect | None = None  # in a trial
+    level: str = ""  # the population or environment, where the trait in each is a trait of its own
 
     def __len__(self) -> int:
         return len(self.y)
@@ -64,6 +65,11 @@ class Observations:
 
     def within(self, level: str, animals: Flags) -> "Observations":
         return replace(self.select(animals[self.animal]), level=level)
+
+    def by_environment(self) -> list["Observations"]:
+        assert self.environment
+        codes, levels = self.environment.codes, self.environment.levels
+        return [replace(self.select(codes == code), level=level) for code, level in enumerate(levels)]
 
     def by_animal(self, factor: Effect) -> bool:
         """Whether the factor has one level for each animal."""
@@ -76,6 +82,7 @@ class Observations:
             **{name: getattr(self, name)[records] for name in ("rows", "animal", "y", "weights")},
             fixed=tuple(effect.select(records) for effect in self.fixed),
             random=tuple(effect.select(records) for effect in self.random),
+            environment=self.environment and self.environment.select(records),
         )
 
 
@@ -114,9 +121,10 @@ def observe(
     if effects.population:
         fixed.insert(0, Effect(effects.population, *levels_of(animals.population[animal])))
     random = [_effect(term, Effects(), records) for term in effects.random]
+    environment = _effect(effects.environment, Effects(), records) if effects.environment else None
 
     usable = (animal >= 0) & ~np.isnan(y)
-    lacking = {effect.name: effect.missing() for effect in fixed + random} | {
+    lacking = {effect.name: effect.missing() for effect in (*fixed, *random, environment) if effect} | {
         str(weighing): np.isnan(weights)
     }
     for name, missing in lacking.items():
@@ -132,12 +140,16 @@ def observe(
         weights = 1 / np.where(usable, weights, 1)
     # By ID, so that not even the rounding depends on the order of a file's rows.
     rows = rows[np.lexsort((y[rows], np.unique(records.ids[rows], return_inverse=True)[1]))]
-    every_row = Observations(trait, np.arange(len(y)), animal, y, weights, tuple(fixed), tuple(random), known)
+    every_row = Observations(
+        trait, np.arange(len(y)), animal, y, weights, tuple(fixed), tuple(random), known, environment
+    )
     observations = every_row.select(rows)
-    _refuse_unexplained_repeats(observations, records)
-    if not effects.keep_outliers:
-        _refuse_gross_outliers(observations, records)
-    _flag_lone_levels(observations, records, findings)
+    if not environment:
+        _refuse_unexplained_repeats(observations, records)
+    for own in observations.by_environment() if environment else [observations]:
+        if not effects.keep_outliers:
+            _refuse_gross_outliers(own, records)
+        _flag_lone_levels(own, records, findings)
     return observations
 
 
@@ -179,6 +191,7 @@ def _refuse_double_roles(trait: str, effects: Effects) -> None:
         "--fixed": fixed,
         "--covariate": effects.covariates,
         "--random": effects.random,
+        "--environment": (effects.environment,) if effects.environment else (),
     }
     taken: dict[str, str] = {}
     for role, terms in roles.items():

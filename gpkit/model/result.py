@@ -22,7 +22,7 @@ class FixedEffects:
 
 @dataclass(frozen=True)
 class Response:
-    """A trait, or a trait in one population."""
+    """A trait, or a trait in one population or environment."""
 
     observations: Observations
     fixed: FixedEffects
@@ -69,14 +69,14 @@ class Fit:
 
     @property
     def status(self) -> str:
-        return (
-            "boundary" if self.variances.boundary.any() or (self.theta and self.theta.limit) else "converged"
-        )
+        zero = self.variances.boundary.any() or not all(own.value for own in self.variances.structure)
+        return "boundary" if zero or (self.theta and self.theta.limit) else "converged"
 
     @property
     def aic(self) -> float:
         thetas = bool(self.theta and self.theta.estimated)
-        return self.minus2logl + 2 * (int(np.count_nonzero(self.variances.estimates)) + thetas)
+        count = self.variances.identified or int(np.count_nonzero(self.variances.estimates))
+        return self.minus2logl + 2 * (count + thetas)
 
     @property
     def gcv(self) -> float:

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 GENETIC = "genetic"
 POLYGENIC = "polygenic"
 MATERNAL = "maternal"
+DOMINANCE = "dominance"
 RESIDUAL = "residual"
 UNKNOWN_PARENTS = "unknown_parents"
+UNGENOTYPED = "ungenotyped_entry"
 FAMILY_TERMS = ("family_sire", "family_dam", "family_cross")
-OWN_TERMS = (GENETIC, POLYGENIC, MATERNAL, RESIDUAL, *FAMILY_TERMS)
+OWN_TERMS = (GENETIC, POLYGENIC, MATERNAL, DOMINANCE, RESIDUAL, *FAMILY_TERMS)
 LARGEST_DEGREE = 20
 PEDIGREE_KINDS = ("pedigree", "single-step")
 KINDS = ("vanraden", "standardized", "dominance")  # of genomic relationship
+GXE = ("compound", "compound-het", "unstructured", "fa1", "fa2")
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ class Model:
     by_population: bool = False
     polygenic: str | None = None
     maternal: bool = False
+    dominance: bool = False
     unknown_parents: bool = False
+    gxe: str | None = None  # in a trial
     theta: float | None = None
     degree: int = 2
     coef0: float = 1.0
@@ -84,3 +89,4 @@ class Effects:
     error_variance: str | None = None
     population: str | None = None
     keep_outliers: bool = False
+    environment: str | None = None

@@ -48,6 +48,15 @@ class Estimate(NamedTuple):
     se: float = np.nan
 
 
+class Structural(NamedTuple):
+    """A parameter of a trial's covariance structure."""
+
+    name: str
+    response: str
+    value: float
+    se: float = np.nan
+
+
 @dataclass(frozen=True)
 class Variances:
     components: tuple[Component, ...]
@@ -57,6 +66,8 @@ class Variances:
     boundary: Flags  # at zero, or in a singular matrix
     inherited: frozenset[str] = frozenset({GENETIC})
     known: Mapping[str, float] = field(default_factory=dict)  # each response's mean known error variance
+    structure: tuple[Structural, ...] = ()
+    identified: int | None = None  # the parameters that are not 0, where a structure makes them fewer
 
     def of(self, term: str, response: str) -> float:
         return float(self.estimates[self.components.index(Component.variance(term, response))])
@@ -96,6 +107,7 @@ class Stated(NamedTuple):
     relationship: str = ""
     scale: float = np.nan  # among the genotyped animals
     theta: float = np.nan
+    correlation_se: float = np.nan  # of a covariance
 
 
 @dataclass(frozen=True)
@@ -119,6 +131,10 @@ class Given:
         stated = self._find(Component.variance(GENETIC, response))
         usable = stated and stated.theta > 0 and stated.relationship in ("", relationship)
         return stated.theta if stated and usable else None
+
+    def correlation_se(self, component: Component) -> float:
+        stated = self._find(component)
+        return stated.correlation_se if stated else np.nan
 
     def values(
         self,

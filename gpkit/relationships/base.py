@@ -71,6 +71,14 @@ def build_base(
     return Base(kind, genotypes.markers, frequency, populations, fill, centre)
 
 
+def for_dominance(base: Base, calls: Calls, group: Integers) -> Base:
+    """On the same markers and frequencies."""
+    values, _ = coding("dominance", base.frequency)
+    assert values is not None
+    fill = means_of(population_tallies(calls, group, len(base.populations)), values)
+    return replace(base, kind="dominance", fill=fill, centre=np.vstack([fill[:-1], 0 * fill[-1]]))
+
+
 def extended(earlier: Base, calls: Calls, membership: Membership | None) -> Base:
     """An earlier base for a new run, with the means of its new populations."""
     if not membership:

@@ -12,6 +12,7 @@ from gpkit.reports.overview import NOT_INHERITED, WITHIN_POPULATIONS, by_respons
 
 BEST = 10
 BINS = 24
+WITH_ERRORS = 6  # columns of correlations
 
 
 def page(saved: Saved) -> Page:
@@ -44,7 +45,11 @@ def page(saved: Saved) -> Page:
         not summary.get("additive", True)
     )
     notes.append("Reliabilities follow from the model. gpkit validate measures accuracy on held-out records.")
-    sections = [*_variances(saved), *(own for trait in traits for own in value_sections(gebv, trait))]
+    sections = [own for trait in traits for own in value_sections(gebv, trait)]
+    if summary["options"].get("environment"):
+        sections += [_environments(saved, trait) for trait in traits]
+        notes.insert(0, "A line's value is its mean over the environments.")
+    sections += [correlations(saved.table("parameters")), *_variances(saved)]
     return Page(
         f"Breeding values for {', '.join(traits[:4])}{' and more' * (len(traits) > 4)}",
         findings,
@@ -73,7 +78,7 @@ def _variances(saved: Saved) -> Iterator[Section]:
                 estimate(value, error, pattern),
             ]
             for name, first, second, value, error in zip(*columns, strict=True)
-            if name != "h2_base" and (first == second or label == "parameter")
+            if name not in ("h2_base", "genetic_correlation") and (first == second or label == "parameter")
         ]
         grids.append(
             Grid(
@@ -91,12 +96,52 @@ def _variances(saved: Saved) -> Iterator[Section]:
     )
 
 
+def correlations(parameters: Table | None) -> Section:
+    """A lower triangle for each model that has genetic correlations."""
+    grids, matrices = [], dict[str, dict[tuple[str, str], Entry]]()
+    if parameters is not None:
+        own = parameters.select(parameters.text("parameter") == "genetic_correlation")
+        models = own.text("model") if own.has("model") else [""] * len(own)
+        columns = (own.text("trait1"), own.text("trait2"), own.numbers("estimate"), own.numbers("se"))
+        for model, first, second, value, error in zip(models, *columns, strict=True):
+            entry = estimate(value, error, ".2f")._replace(shade=0.8 * np.nan_to_num(value))
+            matrices.setdefault(model, {})[second, first] = entry
+    for model, entries in matrices.items():
+        down, across = (list(dict.fromkeys(names)) for names in zip(*entries, strict=True))
+        one_trait = len({name.partition("@")[0] for name in down + across}) == 1
+        short = {name: name.partition("@")[2] if one_trait else name for name in down + across}
+        if len(across) > WITH_ERRORS:
+            entries = {pair: entry._replace(small="") for pair, entry in entries.items()}
+        rows: list[list[Entry | str]] = [
+            [short[row], *(entries.get((row, name), "") for name in across)] for row in down
+        ]
+        grids.append(Grid(model, ["", *(short[name] for name in across)], rows))
+    text = "Near 1, the same genes count in both. Near 0, one says nothing of the other."
+    return Section("Genetic correlations", text, grids)
+
+
+def _environments(saved: Saved, trait: str) -> Section:
+    """How the best lines hold up in each environment."""
+    gebv, levels = (own.select(own.text("trait") == trait) for own in map(saved.needed, ("gebv", "levels")))
+    best, names = np.argsort(-gebv.numbers("gebv"))[:BEST], list(dict.fromkeys(levels.text("level")))
+    values = np.vstack([gebv.numbers("gebv"), levels.numbers("gebv").reshape(len(names), -1)])
+    shades = np.nan_to_num(values / (np.nanmax(np.abs(values)) or 1))
+    rows: list[list[Entry | str]] = [
+        [
+            gebv.text("id")[line],
+            *(
+                Entry(figure(v, "+#.3g"), shade=s)
+                for v, s in zip(values[:, line], shades[:, line], strict=True)
+            ),
+        ]
+        for line in best
+    ]
+    text = "The values of the best lines overall, as deviations from each environment's mean."
+    return Section(f"{trait} in each environment", text, [Grid("", ["line", "mean", *names], rows)])
+
+
 def _spoken(name: str) -> str:
-    return (
-        "heritability"
-        if name == "h2"
-        else name.replace("_correlation", " correlation").replace("share_", "share of ")
-    )
+    return "heritability" if name == "h2" else name.replace("share_", "share of ").replace("_", " ")
 
 
 def value_sections(gebv: Table, trait: str) -> Iterator[Section]:

@@ -10,13 +10,14 @@ from gpkit.model.design import REFERENCE, aliased_names
 from gpkit.model.predictor import Target
 from gpkit.model.result import Fit
 from gpkit.model.spec import GENETIC, MATERNAL, RESIDUAL
+from gpkit.model.variances import Given
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.relationships.base import Base
 
 Row = tuple[Any, ...]
 VARIANCE_COLUMNS = (
     *("term", "trait1", "trait2", "estimate", "se", "boundary"),
-    *("relationship", "scale", "theta", "scale_genotyped"),
+    *("relationship", "scale", "theta", "scale_genotyped", "correlation_se"),
 )
 PARAMETER_COLUMNS = ("parameter", "trait1", "trait2", "estimate", "se")
 FIXED_COLUMNS = ("trait", "term", "level", "estimate", "se", "note")
@@ -34,11 +35,13 @@ def variance_rows(
         relationship = relationships.get(GENETIC if main else component.term, "identity")
         theta = f"{fit.theta.value:.12g}" if fit.theta and main else None
         genotyped = scale_genotyped(component.first.response) if main and component.is_variance else None
-        rows.append((*component.names, estimate, error, boundary, relationship, scale, theta, genotyped))
+        further = genotyped, None if component.is_variance else own.correlation(component).se
+        rows.append((*component.names, estimate, error, boundary, relationship, scale, theta, *further))
     return rows
 
 
-def parameter_rows(fit: Fit) -> list[Row]:
+def parameter_rows(fit: Fit, given: Given | None = None) -> list[Row]:
+    """Correlations that were `given` keep the errors that they came with."""
     own, rows = fit.variances, list[Row]()
     for name in (response.name for response in fit.responses):
         shares = {"h2": own.share(name), "h2_base": own.share(name, scaled=False)}
@@ -48,8 +51,10 @@ def parameter_rows(fit: Fit) -> list[Row]:
         rows += [(parameter, name, name, *share) for parameter, share in shares.items()]
     for component in own.components:
         if not component.is_variance:
-            rows.append((f"{component.term}_correlation", *component.names[1:], *own.correlation(component)))
-    return rows
+            value, error = own.correlation(component)
+            error = given.correlation_se(component) if given else error
+            rows.append((f"{component.term}_correlation", *component.names[1:], value, error))
+    return rows + [(name, response, response, *estimate) for name, response, *estimate in own.structure]
 
 
 def fixed_rows(fit: Fit) -> list[Row]:
@@ -95,7 +100,9 @@ def fit_summary(
         }
         if (truth := truths.get(observations.trait)) is not None:
             recorded = np.isin(np.arange(len(values)), animal)
-            others = ~recorded & (np.isin(group, group[animal]) if observations.level else True)
+            others = ~recorded & (
+                np.isin(group, group[animal]) if observations.level and not observations.environment else True
+            )
             responses[name]["truth_correlation"] = {
                 kind: correlation_within(values[chosen], truth[chosen], group[chosen])
                 for kind, chosen in (("with_records", recorded), ("without_records", others))
@@ -127,6 +134,10 @@ def boundaries(fit: Fit) -> list[str]:
     notes = [
         f"The {component} is 0." for component, estimate, _ in rows if component.is_variance and not estimate
     ]
+    zeros: dict[str, list[str]] = {}
+    for name, response, *_ in (row for row in own.structure if not row.value):
+        zeros.setdefault(name.replace("_", " "), []).append(response)
+    notes += [f"The {name} of {', '.join(responses)} is 0." for name, responses in zeros.items()]
     singular: dict[str, dict[str, None]] = {}
     for component, estimate, boundary in rows:
         if boundary and estimate:

@@ -37,13 +37,20 @@ def by_population(cells: Sequence[Scored]) -> Iterator[tuple[str, list[int]]]:
 
 def metric_rows(cells: Sequence[Scored], model: int, further: Sequence[Row]) -> Iterator[Row]:
     """`further` has the model's other figures for each cell."""
-    for population, places in by_population(cells):
-        for place in places:
-            if cells[place].cell.population == population:
-                row = _averaged([cells[place]], model, [further[place]])
-                yield {"population": population, "fold": cells[place].cell.fold, **row}
-        row = _averaged([cells[place] for place in places], model, [further[place] for place in places])
-        yield {"population": population, "fold": MEAN, **row}
+    for population, members in by_population(cells):
+        environments = [cells[place].cell.environment for place in members]
+        for name in dict.fromkeys([*environments, ALL] if environments[0] else environments):
+            places = [place for place, own in zip(members, environments, strict=True) if name in (own, ALL)]
+            where = {"population": population} | ({"environment": name} if name else {})
+            for place in places:
+                if (cells[place].cell.population, cells[place].cell.environment) == (population, name):
+                    yield (
+                        where
+                        | {"fold": cells[place].cell.fold}
+                        | _averaged([cells[place]], model, [further[place]])
+                    )
+            row = _averaged([cells[place] for place in places], model, [further[place] for place in places])
+            yield where | {"fold": MEAN} | row
 
 
 def _averaged(cells: Sequence[Scored], model: int, further: Sequence[Row]) -> Row:
@@ -54,12 +61,16 @@ def _averaged(cells: Sequence[Scored], model: int, further: Sequence[Row]) -> Ro
         mean_noise([own.slope_noise[model] for own in kept], repeats),
     )
     error = float(noise.std(ddof=1)) if len(noise) > 1 else np.nan
+    correlation_se = mean_error(np.array([own.correlation_se[model] for own in kept]), repeats)
+    if len({own.cell.environment for own in kept}) > 1:  # they share their lines, which only the samples show
+        noise = mean_noise([own.correlation_noise[model] for own in kept], repeats)
+        correlation_se = float(noise.std(ddof=1)) if len(noise) > 1 else np.nan
     reasons = [more.get("note") or own.why_none(model) for own, more in zip(cells, further, strict=True)]
     note = some(dict.fromkeys(filter(None, reasons)), 3)
     return {
         "n": animals_in(kept or cells),
         "correlation": mean_of([own.correlation[model] for own in kept]),
-        "correlation_se": mean_error(np.array([own.correlation_se[model] for own in kept]), repeats),
+        "correlation_se": correlation_se,
         "slope": slope,
         "slope_se": error,
         "slope_differs_from_1": None if np.isnan(error) else bool(abs(slope - 1) > 2 * error),
@@ -115,7 +126,8 @@ def verdict(trait: str, means: Sequence[Row], pairs: Sequence[Row]) -> str:
     else:
         differs = {frozenset((own["model1"], own["model2"])): own["differs"] for own in pairs}
         tied = [own for own in ranked[1:] if not differs[frozenset((best["model"], own["model"]))]]
-        named = some((f"{own['model']} ({own['correlation']:.3f})" for own in tied or ranked[1:2]), 3)
+        *first, last = (f"{own['model']} ({own['correlation']:.3f})" for own in tied or ranked[1:2])
+        named = f"{', '.join(first)} and {last}" if first else last
         judgement = "within noise" if tied else "more than noise"
         sentence = (
             f"For {trait}, {best['model']} did best, with {figure}; its lead over {named} is {judgement}."

@@ -82,7 +82,7 @@ def gebv_table(
 
 
 def level_table(roster: Roster, targets: list[Target], values: Values) -> dict[str, Array]:
-    """Every animal in every population."""
+    """Every animal in every population or environment."""
     return stacked(
         [
             {
@@ -93,7 +93,7 @@ def level_table(roster: Roster, targets: list[Target], values: Values) -> dict[s
                 "reliability": roster.spread(reliability.round(6), np.nan),
             }
             for target, gebv, reliability in zip(targets, values.gebv, values.reliability, strict=True)
-            if target.kind == "gebv"
+            if target.kind == "gebv" and target.level
         ]
     )
 

@@ -1,4 +1,4 @@
-"""The pages of a validation and of a blend."""
+"""The page of a validation."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,24 +26,13 @@ from gpkit.reports.blocks import (
     estimate,
     figure,
 )
-from gpkit.reports.fit_page import value_sections
+from gpkit.reports.fit_page import correlations
 from gpkit.reports.metrics import LR_COLUMNS, MEAN
-from gpkit.reports.overview import NOT_INHERITED, WITHIN_POPULATIONS
+from gpkit.reports.overview import NOT_INHERITED
 
 Row = dict[str, Any]
-TEXTS = {
-    "model",
-    "model1",
-    "model2",
-    "trait",
-    "training",
-    "population",
-    "fold",
-    "note",
-    "status",
-    "differs",
-    "slope_differs_from_1",
-}
+TEXTS = {"model", "model1", "model2", "trait", "training", "population", "environment", "fold"}
+TEXTS |= {"note", "status", "differs", "slope_differs_from_1"}
 Z = 1.96
 METHOD = (
     "A predictive correlation is that of predictions with records which the model has not seen, corrected "
@@ -60,7 +49,8 @@ def rows_of(table: Table | None, **wanted: str) -> list[Row]:
     if table is None:
         return []
     for name, value in wanted.items():
-        table = table.select(table.text(name) == value)
+        if table.has(name):
+            table = table.select(table.text(name) == value)
     columns = {name: table.text(name) if name in TEXTS else table.numbers(name) for name in table.names}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -78,7 +68,7 @@ def page(saved: Saved) -> Page:
     notes = [METHOD]
     notes += dict.fromkeys(
         f"{own['model']}, {own['trait']}, trained on {own['training']}, in {own['population']}: {own['note']}"
-        for own in rows_of(saved.needed("metrics"), fold=MEAN)
+        for own in rows_of(saved.needed("metrics"), fold=MEAN, environment=ALL)
         if own["note"] != "NA"
     )
     if about["not_additive"]:
@@ -92,7 +82,13 @@ def page(saved: Saved) -> Page:
     title = (
         f"How well {' and '.join(traits) if len(traits) < 3 else f'{len(traits)} traits'} can be predicted"
     )
-    return Page(title, list(about["verdicts"].values()), facts, [*sections, _criteria(saved)], notes[:20])
+    return Page(
+        title,
+        list(about["verdicts"].values()),
+        facts,
+        [*sections, correlations(saved.table("parameters")), _criteria(saved)],
+        notes[:20],
+    )
 
 
 @dataclass(frozen=True)
@@ -104,7 +100,7 @@ class _Trait:
     @cached_property
     def means(self) -> dict[tuple[str, str, str], Row]:
         """By population, training set and model."""
-        rows = rows_of(self.saved.needed("metrics"), trait=self.trait, fold=MEAN)
+        rows = rows_of(self.saved.needed("metrics"), trait=self.trait, fold=MEAN, environment=ALL)
         return {(own["population"], own["training"], own["model"]): own for own in rows}
 
     @property
@@ -142,6 +138,8 @@ class _Trait:
             by_model,
             True,
         )
+        if self.saved.needed("metrics").has("environment"):
+            yield self._by_environment()
         if several:
             by_set = self._intervals(
                 lambda name: {own: self.means[name, own, self.best] for own in self.sets}
@@ -181,6 +179,20 @@ class _Trait:
                 [plot for first in range(min(2, len(self.models) - 1)) for plot in self._curves(first)],
                 True,
             )
+
+    def _by_environment(self) -> Section:
+        where = {"trait": self.trait, "training": self.sets[-1], "population": ALL, "fold": MEAN}
+        environments: dict[str, list[Row]] = {}
+        for row in rows_of(self.saved.needed("metrics"), **where):
+            environments.setdefault(row["environment"], []).append(row)
+        rows: list[list[Entry | str]] = [
+            [name, Entry(figure(own[0]["n"], ",.0f")), *(self._correlation(row, own) for row in own)]
+            for name, own in environments.items()
+        ]
+        grid = Grid("", ["environment", "lines", *self.models], rows)
+        return Section(
+            f"By environment{self.suffix}", "Predictive correlations ± their standard errors.", [grid]
+        )
 
     def _title(self, population: str) -> str:
         count = self.means[population, self.sets[-1], self.best]["n"]
@@ -305,7 +317,7 @@ class _Trait:
         curves = {
             self.models[own]: self.held_out.curves(first, own) for own in range(first + 1, len(self.models))
         }
-        return _curve_plots(self.models[first], curves, self.models)
+        return curve_plots(self.models[first], curves, self.models)
 
 
 def _slope(row: Row) -> Entry:
@@ -313,7 +325,7 @@ def _slope(row: Row) -> Entry:
     return entry._replace(text="*" * differs + entry.text, shade=-0.3 * differs)
 
 
-def _curve_plots(first: str, curves: dict[str, dict[str, Floats]], models: list[str]) -> list[Plot]:
+def curve_plots(first: str, curves: dict[str, dict[str, Floats]], models: list[str]) -> list[Plot]:
     """`curves` is by the other model, and then by population."""
     plots = []
     for population in list(next(iter(curves.values())))[:MOST_PANELS]:
@@ -349,43 +361,3 @@ def _criteria(saved: Saved) -> Section:
         "models with the same fixed effects and traits."
     )
     return Section("Fit to the training records", text, [Grid("", header, rows)])
-
-
-def blend_page(saved: Saved) -> Page:
-    about, gebv, sections = saved.summary["blend"], saved.needed("gebv"), list[Section]()
-    traits, models = list(dict.fromkeys(gebv.text("trait"))), about["models"]
-    for trait in traits:
-        suffix, weights = f": {trait}" * (len(traits) > 1), rows_of(saved.needed("weights"), trait=trait)
-        rows: list[list[Entry | str]] = [
-            [
-                own["model"],
-                Entry(figure(own["weight"], ".2f").replace("NA", "")),
-                Entry(figure(own["correlation"])),
-            ]
-            for own in weights
-        ]
-        gains = [
-            Interval(own["model"], own["gain"], own["lower"], own["upper"]) for own in weights[: len(models)]
-        ]
-        blocks: list[Grid | Intervals] = [Grid("Weights", ["model", "weight", "correlation"], rows)]
-        if about["verdicts"]:
-            axis = Axis.around([0, *(end for own in gains for end in own[2:4])])
-            blocks.append(Intervals("The blend's gain over each, with 95% intervals", axis, gains))
-        text = "Each animal was scored with weights that other animals' records chose." * about["learned"]
-        sections.append(Section(f"Weights and gain{suffix}", text, blocks, True))
-        curves: dict[str, dict[str, dict[str, Floats]]] = {}
-        for own in rows_of(saved.table("curve"), trait=trait):
-            pair = curves.setdefault(own["model1"], {}).setdefault(own["model2"], {})
-            pair[own["population"]] = np.append(pair.get(own["population"], []), own["correlation"])
-        plots = [plot for first, own in curves.items() for plot in _curve_plots(first, own, models)]
-        sections += [
-            Section(f"Blend curves{suffix}", CURVES.partition(";")[0] + ".", plots, True),
-            *value_sections(gebv, trait),
-        ]
-    facts = {
-        "weights": "learned" if about["learned"] else "given",
-        "animals": f"{saved.summary['counts']['animals']:,}",
-    }
-    notes = [METHOD] * bool(about["verdicts"]) + [WITHIN_POPULATIONS] * gebv.has("population")
-    notes.append("A blend has no reliability: the average of its parts' reliabilities would be wrong.")
-    return Page(f"A blend of {', '.join(models)}", list(about["verdicts"].values()), facts, sections, notes)

@@ -127,6 +127,34 @@ class Cone:
         return both / (1 + (rows == columns))
 
 
+@dataclass(frozen=True)
+class WithFree:
+    """A cone's parameters, and after them some that have no bounds."""
+
+    cone: Cone
+    bounded: int
+
+    def raised(self, parameters: Floats) -> Floats:
+        return np.append(self.cone.raised(parameters[: self.bounded]), parameters[self.bounded :])
+
+    def edges(self, parameters: Floats) -> int:
+        return self.cone.edges(parameters[: self.bounded])
+
+    def tangents(self, parameters: Floats) -> Floats:
+        return block_diag(
+            self.cone.tangents(parameters[: self.bounded]), np.eye(len(parameters) - self.bounded)
+        )
+
+    def step(self, parameters: Floats, gradient: Floats, curvature: Floats) -> Floats:
+        """The free ones are solved for first."""
+        own, free = slice(self.bounded), slice(self.bounded, None)
+        solver = inverse(curvature[free, free])
+        reach = curvature[own, free] @ solver
+        reduced = gradient[own] - reach @ gradient[free], curvature[own, own] - reach @ curvature[free, own]
+        step = self.cone.step(parameters[own], *reduced)
+        return np.append(step, -solver @ gradient[free] - step @ reach)
+
+
 def inverse(information: Floats, ridge: float = 1e-10) -> Floats:
     """Scaled to a unit diagonal first, since the variances may differ by many orders of magnitude."""
     lengths = np.sqrt(np.maximum(information.diagonal(), 1e-12))

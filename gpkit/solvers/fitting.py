@@ -18,7 +18,7 @@ def fit_all(jobs: Sequence[Job], training: Training, method: Method) -> list[Fit
 
         return [fit_on_pedigree(job, training, method) for job in jobs]
     one_term = list(training.terms) == [GENETIC] and training.dam is None
-    if one_term and all(len(job) == 1 and not job[0].known_errors for job in jobs):
+    if one_term and all(len(job) == 1 and not (job[0].known_errors or job[0].environment) for job in jobs):
         return fit_traits([job[0] for job in jobs], training, method)
     from gpkit.solvers.general.fitting import fit_jointly
 

@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 from gpkit.numerics.arrays import Floats
 from gpkit.runtime.errors import ConvergenceError
 from gpkit.runtime.progress import log
-from gpkit.solvers.cone import Cone, inverse
+from gpkit.solvers.cone import Cone, WithFree, inverse
 
 HALVINGS = 30
 
@@ -24,7 +24,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Search:
-    cone: Cone
+    cone: Cone | WithFree
     tolerance: float  # the largest step, in standard errors, that counts as none
     noise: float = 1e-8  # the rounding in -2 log L
     iterations: int = 200
@@ -35,7 +35,7 @@ class Optimum:
     point: Point
     iterations: int
 
-    def covariance(self, cone: Cone) -> Floats:
+    def covariance(self, cone: Cone | WithFree) -> Floats:
         """Of the estimates: twice the inverse information, along the boundary where they lie on it."""
         free = cone.tangents(self.point.variances)
         return 2 * free @ inverse(free.T @ self.point.information @ free) @ free.T

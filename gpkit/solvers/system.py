@@ -9,12 +9,12 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gpkit.model.variances import Component
+from gpkit.model.variances import Component, Structural
 from gpkit.numerics.arrays import Flags, Floats
 from gpkit.runtime.errors import ConvergenceError, InputError
 from gpkit.runtime.progress import step
 from gpkit.solvers import reml
-from gpkit.solvers.cone import Cone
+from gpkit.solvers.cone import Cone, WithFree
 
 SMALL = 1200  # rows, up to which an evaluation costs next to nothing
 TOLERANCE = 3e-6  # in standard errors
@@ -32,6 +32,7 @@ class Method:
     iterations: int = 200
     held_bytes: int = 0  # by the genotypes or the stored matrix
     reliabilities: bool = True
+    gxe: str | None = None
     rough: bool = False  # only the likelihood will be used or, at given variances, only the values
 
 
@@ -55,13 +56,28 @@ class Outcome:
     covariance: Floats
     boundary: Flags
     iterations: int | None
+    structure: tuple[Structural, ...] = ()
+    identified: int | None = None
+
+
+class Structure(Protocol):
+    """Fewer parameters, of which the variances and covariances are functions."""
+
+    @property
+    def cone(self) -> WithFree: ...
+
+    def near(self, variances: Floats) -> Floats: ...
+
+    def point(self, parameters: Floats, evaluate: Callable[[Floats], reml.Point]) -> reml.Point: ...
+
+    def outcome(self, best: reml.Optimum) -> Outcome: ...
 
 
 class System(ABC, Generic[State]):
     """Only the latest factorisation is kept, since each is as large as V."""
 
-    def __init__(self, cone: Cone, rows: int, cheap: bool) -> None:
-        self.cone, self.rows, self.cheap = cone, rows, cheap
+    def __init__(self, cone: Cone, rows: int, cheap: bool, structure: Structure | None = None) -> None:
+        self.cone, self.rows, self.cheap, self.structure = cone, rows, cheap, structure
         self._latest: State | None = None
 
     @abstractmethod
@@ -80,20 +96,30 @@ class System(ABC, Generic[State]):
         if method.given:
             return taken(self.cone, problem_units(method.given))
         best = self._estimate(method, problem_units(method.start) if method.start else None)
+        if self.structure:
+            return self.structure.outcome(best)
         estimates, boundary = self.cone.reported(best.point.variances)
         return Outcome(best.point.variances, estimates, best.covariance(self.cone), boundary, best.iterations)
 
     def _estimate(self, method: Method, hint: Floats | None) -> reml.Optimum:
         tolerance = TOLERANCE if self.cheap else ROUGH_TOLERANCE if method.rough else LARGE_TOLERANCE
         noise = (1e-10 if self.cheap else 2e-7) * (self.rows + 1000)
-        search = reml.Search(self.cone, tolerance, noise, method.iterations)
+        structure = self.structure
+        search = reml.Search(structure.cone if structure else self.cone, tolerance, noise, method.iterations)
         with step("REML") as advance:
 
             def evaluate(variances: Floats) -> reml.Point:
                 advance()
                 return self.at(variances).point
 
-            optima = [reml.minimise(evaluate, start, search) for start in self.starts(hint)]
+            def descended(start: Floats) -> reml.Optimum:
+                if not structure:
+                    return reml.minimise(evaluate, start, search)
+                return reml.minimise(
+                    lambda own: structure.point(own, evaluate), structure.near(start), search
+                )
+
+            optima = list(map(descended, self.starts(hint)))
         lowest = min(own.point.minus2logl for own in optima)
         return next(own for own in optima if own.point.minus2logl <= lowest + noise)
 

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from gpkit.analysis.blending import BETAS, HeldOut
-from gpkit.analysis.scores import differences, mean_of, scored
+from gpkit.analysis.scores import all_scored, differences, mean_of
 from gpkit.data.labels import among, positions, repeated
 from gpkit.data.table import Table
 from gpkit.formats.delimited import read_table
@@ -157,7 +157,7 @@ def _validation(options: BlendOptions, models: list[str], run: Run) -> Validatio
 def _figures(held_out: HeldOut, options: BlendOptions) -> list[Row]:
     """Each model's correlation and the blend's gain over it, and then the blend's correlation."""
     rng, given = np.random.default_rng(options.seed), np.array(options.weights) if options.weights else None
-    cells = [scored(cell, options.bootstrap, rng) for cell in held_out.with_blend(given, rng)]
+    cells = all_scored(held_out.with_blend(given, rng), options.bootstrap, rng)
     correlations = [mean_of(own) for own in np.transpose([cell.correlation for cell in cells])]
     gains = [
         (-own.value, -own.upper, -own.lower)
@@ -194,8 +194,8 @@ def _verdict(trait: str, models: list[str], figures: list[Row]) -> str:
         judgement = "a gain beyond noise" if own["gain"] > 0 else "a loss beyond noise"
     return (
         f"For {trait}, the blend has a predictive correlation of {figures[-1]['correlation']:.3f}, against "
-        f"{r:.3f} for the best single model, {model}: {judgement} (95% interval {own['lower']:+.3f} to "
-        f"{own['upper']:+.3f})."
+        f"{r:.3f} for the best single model, {model}: {judgement} (95% interval {own['lower']:+z.3f} to "
+        f"{own['upper']:+z.3f})."
     )
 
 

@@ -29,6 +29,7 @@ from gpkit.workflows.study import Study, models_of, read_study
 
 TABLES = ("gebv", "levels", "variances", "parameters", "fixed", "random", "effects", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), ".model")
+SHOWN_CORRELATIONS = 15
 
 
 @dataclass
@@ -80,18 +81,19 @@ def work(options: FitOptions, run: Run) -> None:
                 for entry, fit in zip(run.summary["fits"], results.fits, strict=True):
                     entry |= reports.marker_summary(fit, genomic.base, constants, model.named.reports_penalty)
         run.write("variances", tables.by_column(results.variances, reports.VARIANCE_COLUMNS))
-        parameters = [row for fit in results.fits for row in reports.parameter_rows(fit)]
+        parameters = [row for fit in results.fits for row in reports.parameter_rows(fit, study.given)]
         run.write("parameters", tables.by_column(parameters, reports.PARAMETER_COLUMNS))
         fixed = (row for fit in results.fits for row in reports.fixed_rows(fit))
         run.write("fixed", tables.by_column(fixed, reports.FIXED_COLUMNS))
         if random := [row for fit in results.fits for row in reports.random_rows(fit)]:
             run.write("random", tables.by_column(random, reports.RANDOM_COLUMNS))
-        if model.by_population:
+        if model.by_population or model.gxe:
             run.write("levels", tables.level_table(roster, targets, values))
         run.write_findings()
         run.write("gebv", table)
     run.show(fit_overview(run.summary["fits"]))
-    if correlations := [row for row in parameters if row[0] == "genetic_correlation"]:
+    correlations = [row for row in parameters if row[0] == "genetic_correlation"]
+    if 0 < len(correlations) <= SHOWN_CORRELATIONS:
         columns = tables.by_column([row[1:] for row in correlations], reports.PARAMETER_COLUMNS[1:])
         run.show(Overview("Genetic correlations", columns))
     run.show(best_animals(table, "" if model.named.additive else NOT_INHERITED))

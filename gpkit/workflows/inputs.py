@@ -35,7 +35,14 @@ def read_attributes(options: GenotypeOptions, run: Run, column: str | None) -> A
 
 def read_records(options: RecordOptions, run: Run, further: tuple[str | None, ...] = ()) -> Records:
     columns = [*options.trait, *options.fixed, *options.covariate, *options.random, *options.truth]
-    wanted = [*columns, options.weights, options.error_variance, options.population, *further]
+    wanted = [
+        *columns,
+        options.weights,
+        options.error_variance,
+        options.population,
+        options.environment,
+        *further,
+    ]
     if options.pheno:
         records = read_animal_table(options.pheno, wanted, options, run)
     elif not (options.geno or options.bfile):

@@ -64,7 +64,12 @@ def _predicted(part: Part, relations: Relations, genomic: Genomic, run: Run) -> 
             candidates[name] = Kernelled(stored.kernel, on_one_centre(genomic))
         elif isinstance(stored, Labelled):
             candidates[name] = relations.labelled(name)
-        elif not isinstance(stored, Genomic):
+        elif isinstance(stored, Genomic):
+            if name != GENETIC:
+                candidates[name] = Genomic(
+                    stored.base, stored.base.coded(genomic.coded.calls, genomic.coded.group)
+                )
+        else:
             candidates[name], training[name] = _on_one_pedigree(stored, relations, genomic, run)
     return predict(list(part.predictors.values()), candidates, training, len(genomic))
 

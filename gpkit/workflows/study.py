@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gpkit.analysis.evaluator import Evaluator
 from gpkit.analysis.relations import Relations
 from gpkit.data.labels import among, texts
 from gpkit.data.records import Attributes, Records
 from gpkit.formats.variances import read_variances
-from gpkit.model.observations import Observations, match_records, observe
+from gpkit.model.observations import Animals, Observations, match_records, observe
 from gpkit.model.spec import Effects, Model
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Floats, Texts
+from gpkit.numerics.arrays import Floats, Integers, Texts
 from gpkit.reports.overview import Overview
 from gpkit.reports.tables import from_rows
 from gpkit.runtime.errors import InputError, some
@@ -23,6 +25,7 @@ from gpkit.workflows.kernel_settings import kernel_models
 from gpkit.workflows.options.models import KernelOptions, RecordOptions
 from gpkit.workflows.pedigree_cohort import widened
 from gpkit.workflows.run import Run
+from gpkit.workflows.settings import flag
 
 POOR_AGREEMENT = 0.3
 
@@ -42,13 +45,16 @@ class Study:
             iterations=self.options.max_iterations,
             held_bytes=self.cohort.held_bytes,
             reliabilities=reliabilities,
+            gxe=model.gxe,
         )
         return Evaluator(model, self.relations, self.cohort.animals.population, self.traits, method)
 
 
 def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
     if options.kind == "dominance":
-        raise InputError("Dominance is not inherited, so --kind dominance gives no breeding values.")
+        raise InputError(
+            "Dominance is not inherited, so --kind dominance gives no breeding values. Give --dominance."
+        )
     if options.by_population and not options.population:
         raise InputError("--by-population needs --population COLUMN.")
     models = kernel_models(names, options)
@@ -61,6 +67,11 @@ def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
         raise InputError("--unknown-parents is for pblup and ssgblup.")
     if options.maternal and not all(own.named.relationship for own in models):
         raise InputError("--maternal acts through the model's relationship, and independent has none.")
+    if options.dominance and on_pedigree:
+        raise InputError(
+            f"--dominance needs every animal's genotypes, so it does not go with {on_pedigree[0]}."
+        )
+    _check_trial(options, models)
     users = [*on_pedigree, *["--maternal"] * options.maternal]
     users += [f"--polygenic {options.polygenic}"] * (options.polygenic in ("family", "pedigree"))
     if users and not options.pedigree:
@@ -70,13 +81,31 @@ def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
         replace(
             model,
             joint=options.joint or model.named.joint,
-            by_population=options.by_population or (model.named.joint and bool(options.population)),
+            by_population=options.by_population
+            or (model.named.joint and bool(options.population) and not options.environment),
             polygenic=None if polygenic == "none" else polygenic,
             maternal=options.maternal,
+            dominance=options.dominance,
+            gxe=options.gxe if options.environment else None,
             unknown_parents=bool(options.unknown_parents) and model.named.on_pedigree,
         )
         for model in models
     ]
+
+
+def _check_trial(options: RecordOptions, models: list[Model]) -> None:
+    if not options.environment:
+        if "gxe" in options.given:
+            raise InputError("--gxe needs --environment COLUMN.")
+        return
+    for name in ("by_population", "maternal", "unknown_parents"):
+        if getattr(options, name):
+            raise InputError(f"--environment does not go with {flag(name)}.")
+    if not all(own.named.relationship for own in models):
+        raise InputError("--environment needs a model with a relationship, and independent has none.")
+    joint = options.joint or any(own.named.joint for own in models)
+    if joint and len(options.trait) > 1 and options.gxe != "unstructured":
+        raise InputError("Several traits of a trial are fitted together only with --gxe unstructured.")
 
 
 def read_study(
@@ -91,8 +120,11 @@ def read_study(
     cohort, relations = related_animals(options, run, models, records.attributes, records.ids)
     animal = match_records(records, cohort.animals, run.findings)
     animal[~among(records.ids, cohort.listed)] = -1
+    animals = cohort.animals
+    if options.environment and not any(own.named.on_pedigree for own in models):
+        animals = _with_checks(animals, animal, relations.genotyped, run)
     traits = [
-        observe(name, _effects(name, names, options, records), records, animal, cohort.animals, run.findings)
+        observe(name, _effects(name, names, options, records), records, animal, animals, run.findings)
         for name in names
     ]
     run.summary["counts"] |= {
@@ -102,6 +134,20 @@ def read_study(
     pairs = zip(names, options.truth, strict=False)
     truths = {name: records.attributes.numbers(column, cohort.ids) for name, column in pairs}
     return Study(options, records, cohort, relations, traits, truths, given)
+
+
+def _with_checks(animals: Animals, recorded: Integers, genotyped: int, run: Run) -> Animals:
+    """A trial's entries without genotypes have effects of their own, so any population does for them."""
+    checks = animals.ids[np.unique(recorded[recorded >= genotyped])]
+    if not ((recorded >= 0) & (recorded < genotyped)).any():
+        raise InputError(
+            f"The records and the genotypes have no ID in common. The records have {some(checks, 4)}; the "
+            f"genotypes have {some(animals.ids[:genotyped], 4)}. --id names the column of IDs."
+        )
+    if len(checks):
+        log.warning("%d entries have no genotypes, so they are fixed effects: %s.", len(checks), some(checks))
+        run.findings.flagged("animal", checks, "no genotypes, so a fixed effect without a breeding value")
+    return Animals(animals.ids, np.where(animals.population == "", animals.population[0], animals.population))
 
 
 def related_animals(
@@ -116,6 +162,8 @@ def related_animals(
         genotyped = genomic_cohort(options, run, attributes)
     if genotyped and not any(own.named.on_pedigree for own in models):
         cohort, pedigree = genotyped, inputs.pedigree_of(options, run, genotyped.ids)
+        if any(own.gxe for own in models):
+            cohort = widened(genotyped, None, recorded, attributes, options, run)
     else:
         known = texts(dict.fromkeys([*(genotyped.ids if genotyped else ()), *recorded]))
         pedigree = inputs.pedigree_of(options, run, known)
@@ -158,7 +206,8 @@ def _effects(trait: str, traits: list[str], options: RecordOptions, records: Rec
                 raise InputError(f"{column} is an effect of '{owner}', but the traits are {some(traits)}.")
         return tuple(dict.fromkeys(chosen))
 
-    fixed = tuple(term for term in own(options.fixed) if term.casefold() != (population or "").casefold())
+    implied = {name.casefold() for name in (population, options.environment) if name}
+    fixed = tuple(term for term in own(options.fixed) if term.casefold() not in implied)
     return Effects(
         fixed,
         own(options.covariate),
@@ -167,6 +216,7 @@ def _effects(trait: str, traits: list[str], options: RecordOptions, records: Rec
         options.error_variance,
         population,
         options.keep_outliers,
+        options.environment,
     )
 
 

@@ -10,14 +10,15 @@ import numpy as np
 from gpkit.analysis import schemes
 from gpkit.analysis.evaluator import Evaluator
 from gpkit.analysis.schemes import ALL, Fold
-from gpkit.analysis.scores import Cell, correlation, lr_statistics, scored
+from gpkit.analysis.scores import Cell, all_scored, correlation, lr_statistics
 from gpkit.analysis.validation import LEAVE_ONE_OUT, Key, Predicted, Trial, Yardstick
 from gpkit.data.labels import levels_of
 from gpkit.model.result import Fit
-from gpkit.model.spec import MODELS, Model
+from gpkit.model.spec import GXE, MODELS, Model
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Flags, Integers
+from gpkit.numerics.arrays import Flags
 from gpkit.reports import metrics, tables
+from gpkit.reports.fits import PARAMETER_COLUMNS, parameter_rows
 from gpkit.reports.metrics import MEAN, Row
 from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError
@@ -26,7 +27,8 @@ from gpkit.workflows.options.validation import ValidateOptions
 from gpkit.workflows.run import PAGE, Run
 from gpkit.workflows.study import Study, models_of, read_study
 
-OUTPUTS = (*(f".{name}.tsv" for name in ("metrics", "predictions", "comparison", "criteria", "qc")), PAGE)
+TABLES = ("metrics", "predictions", "comparison", "criteria", "parameters", "qc")
+OUTPUTS = (*(f".{name}.tsv" for name in TABLES), PAGE)
 FOLDS = 5
 
 
@@ -37,9 +39,12 @@ class Trials:
     study: Study
     models: list[Model]
     folds: list[Fold]
-    yardsticks: dict[str, Yardstick]
+    yardsticks: dict[str, list[Yardstick]]  # by trait
     predictions: list[dict[Key, Predicted]]  # for each model
     covered: int  # the first animals, which every model predicts, and which alone are scored
+    criteria: list[Row]
+    parameters: list[tuple[object, ...]]
+    at_given: list[str]  # the models that took --variances
 
 
 def work(options: ValidateOptions, run: Run) -> None:
@@ -47,13 +52,18 @@ def work(options: ValidateOptions, run: Run) -> None:
     models = models_of(list(dict.fromkeys(options.model)), options)
     column = options.holdout and schemes.holdout_column(options.holdout)
     study = read_study(options, run, models, (options.folds, options.group, column))
-    if ALL in study.cohort.animals.population:
-        raise InputError(f"A population cannot be named '{ALL}', as the summary's rows are. Rename it.")
+    environments = [name for own in study.traits if own.environment for name in own.environment.levels]
+    if ALL in study.cohort.animals.population or {ALL, MEAN} & set(environments):
+        raise InputError(
+            f"The summary's rows are named '{ALL}' and '{MEAN}'. Rename that population or environment."
+        )
     recorded = np.isin(np.arange(len(study.cohort.ids)), np.concatenate([own.animal for own in study.traits]))
+    if options.environment:  # checks always train
+        recorded[min(map(study.relations.covered, models)) :] = False
     folds, scheme = _folds(options, study, recorded)
     sets = schemes.training_sets(options.training, study.cohort.animals.population, recorded)
     log.info("Validating by %s", scheme)
-    trials, criteria, at_given = _fitted(study, models, folds, sets)
+    trials = _fitted(study, models, folds, sets)
 
     rows, pairs, predictions = list[Row](), list[Row](), list[Row]()
     with step("Bootstrap", len(study.traits) * len(sets)) as advance:
@@ -61,12 +71,9 @@ def work(options: ValidateOptions, run: Run) -> None:
             own_rows, own_pairs, table = _scores(trials, trait, training.name, options)
             rows, pairs, predictions = rows + own_rows, pairs + own_pairs, predictions + table
             advance()
+    overall = {"training": sets[-1].name, "population": ALL, "fold": MEAN, "environment": ALL}
     means, compared = (
-        [
-            row
-            for row in own
-            if (row["training"], row["population"], row.get("fold", MEAN)) == (sets[-1].name, ALL, MEAN)
-        ]
+        [row for row in own if all(row.get(name, value) == value for name, value in overall.items())]
         for own in (rows, pairs)
     )
     verdicts = {
@@ -79,17 +86,23 @@ def work(options: ValidateOptions, run: Run) -> None:
         "scheme": scheme,
         "models": [own.label for own in models],
         "not_additive": [own.label for own in models if not own.named.additive],
-        "at_given_variances": at_given,
+        "at_given_variances": trials.at_given,
         "training": [own.name for own in sets],
         "held_out": int(np.any([fold.held for fold in folds], axis=0)[: trials.covered].sum()),
-        "h2": {trait: own.h2(np.ones(1, int)) for trait, own in trials.yardsticks.items()},
+        "h2": {
+            trait: np.mean([own.h2(np.ones(1, int)) for own in each])
+            for trait, each in trials.yardsticks.items()
+        },
         "verdicts": verdicts,
     }
     run.write("predictions", tables.stacked(predictions))
     run.write("comparison", tables.from_rows(pairs, metrics.COMPARISON_COLUMNS))
-    run.write("criteria", tables.from_rows(criteria, list(criteria[0])))
+    run.write("criteria", tables.from_rows(trials.criteria, list(trials.criteria[0])))
+    run.write("parameters", tables.by_column(trials.parameters, ("model", *PARAMETER_COLUMNS)))
     run.write_findings()
-    run.write("metrics", tables.from_rows(rows, metrics.METRIC_COLUMNS))
+    run.write(
+        "metrics", tables.from_rows(rows, (*metrics.METRIC_COLUMNS, *["environment"] * bool(environments)))
+    )
     run.write_page()
     shown = ("trait", "model", "n", "correlation", "correlation_se", "accuracy", "slope")
     run.show(
@@ -100,6 +113,14 @@ def work(options: ValidateOptions, run: Run) -> None:
 def _refuse_unused(options: ValidateOptions) -> None:
     if options.given & {"repeats", "group"} and (options.folds or options.holdout or options.loo):
         raise InputError("--repeats and --group go with --kfold.")
+    if options.cv and not options.environment:
+        raise InputError("--cv is for trials. Give --environment COLUMN.")
+    if options.cv and (options.folds or options.holdout or options.loo):
+        raise InputError("--cv is a scheme of its own. It does not go with --folds, --holdout or --loo.")
+    for name in sorted(
+        options.given & {"cv2": {"group"}, "cv0": {"group", "kfold", "repeats"}}.get(options.cv or "", set())
+    ):
+        raise InputError(f"--{name} has no effect with --cv {options.cv}.")
     if options.loo and options.unknown_parents:
         raise InputError("--loo has no closed form with --unknown-parents. Use --kfold.")
     if options.training and not options.population:
@@ -117,25 +138,30 @@ def _folds(options: ValidateOptions, study: Study, recorded: Flags) -> tuple[lis
     if options.folds:
         folds = schemes.given_folds(attributes.labels(options.folds, animals.ids), recorded, options.folds)
         return folds, f"the {len(folds)} folds in the column {options.folds}"
+    if options.cv == "cv0":
+        return schemes.environment_folds(study.traits, len(recorded)), "each environment in turn (cv0)"
     count, rng = options.kfold or FOLDS, np.random.default_rng(options.seed)
     groups = attributes.labels(options.group, animals.ids) if options.group else None
     scheme = f"{count} random folds" + (f" of whole {options.group} groups" if options.group else "")
     scheme += f", repeated {options.repeats} times" if options.repeats > 1 else ""
+    if options.cv == "cv2":
+        lines = int(np.flatnonzero(recorded)[-1]) + 1
+        folds = schemes.gap_folds(study.traits, animals, lines, count, options.repeats, rng)
+        return folds, f"{scheme}, each with gaps in tested lines (cv2)"
+    scheme += ", each with new lines (cv1)" * bool(options.environment)
     return schemes.random_folds(animals, recorded, count, options.repeats, groups, rng), scheme
 
 
-def _fitted(
-    study: Study, models: list[Model], folds: list[Fold], sets: list[schemes.TrainingSet]
-) -> tuple[Trials, list[Row], list[str]]:
-    """With the criteria of the models, and the names of those that took --variances."""
+def _fitted(study: Study, models: list[Model], folds: list[Fold], sets: list[schemes.TrainingSet]) -> Trials:
     at_given = [own.label for own in models if study.given and study.evaluator(own).can_use(study.given)]
     if study.given and not at_given:
         at_given = [own.label for own in models]  # so that the fit says what the file lacks
     name = "pblup" if any(own.named.on_pedigree for own in models) or not study.relations.genomic else "gblup"
     name = name if study.relations.genomic or study.relations.pedigree else "independent"
     plain = Model(name, MODELS[name], polygenic="independent" if study.options.error_variance else None)
+    plain = replace(plain, gxe=GXE[0] if study.options.environment else None)
     covered = min(map(study.relations.covered, models))
-    predictions, criteria, yardsticks = {}, {}, None
+    predictions, criteria, parameters, yardsticks = {}, {}, {}, None
     with step("Validation", len(models) * len(folds) * len(sets)) as advance:
         for model in sorted(models, key=lambda own: own != plain):
             log.info("Validating %s%s", model.label, " at the given variances" * (model.label in at_given))
@@ -146,17 +172,25 @@ def _fitted(
                 folds[0].name == LEAVE_ONE_OUT and trial.has_all_lines(sets[-1])
             )
             fits = _on_all_records(trial.evaluator, given) if len(folds) > 1 else trial.fullest
-            predictions[model], criteria[model] = (
-                trial.predictions,
-                [metrics.criterion_row(fit, model.label) for fit in fits],
-            )
+            predictions[model] = trial.predictions
+            criteria[model] = [metrics.criterion_row(fit, model.label) for fit in fits]
+            parameters[model] = [(model.label, *row) for fit in fits for row in parameter_rows(fit, given)]
             if model == plain:
                 yardsticks = fits if on_all_records else _on_all_records(trial.evaluator, given)
             del trial
         yardsticks = yardsticks or _yardsticks(study, plain)
-    by_trait = {fit.traits[0]: Yardstick(fit) for fit in yardsticks}
-    trials = Trials(study, models, folds, by_trait, [predictions[own] for own in models], covered)
-    return trials, [row for own in models for row in criteria[own]], at_given
+    by_trait = {fit.traits[0]: [Yardstick(fit, own) for own in fit.responses] for fit in yardsticks}
+    return Trials(
+        study,
+        models,
+        folds,
+        by_trait,
+        [predictions[own] for own in models],
+        covered,
+        [row for own in models for row in criteria[own]],
+        [row for own in models for row in parameters[own]],
+        at_given,
+    )
 
 
 def _yardsticks(study: Study, plain: Model) -> list[Fit]:
@@ -184,50 +218,46 @@ def _scores(
     parts = list(_cells(trials, trait, training))
     if not parts:
         raise InputError(f"No held-out animal has a record of {trait}.")
-    cells, where = (
-        [scored(cell, options.bootstrap, rng) for cell, _, _ in parts],
-        {"trait": trait, "training": training},
-    )
-    rows, predictions = list[Row](), []
+    cells = all_scored([cell for cell, _ in parts], options.bootstrap, rng)
+    where, rows, predictions = {"trait": trait, "training": training}, list[Row](), []
     for place, name in enumerate(names):
-        further = [own[place] for _, _, own in parts]
+        further = [own[place] for _, own in parts]
         rows += [{"model": name, **where, **row} for row in metrics.metric_rows(cells, place, further)]
-        for cell, animals, _ in parts:
-            table = {
-                "id": trials.study.cohort.ids[animals],
-                "model": name,
-                **where,
-                "population": cell.population,
-            }
-            predictions.append(
-                table | {"fold": cell.fold, "observed": cell.observed, "predicted": cell.predicted[place]}
-            )
+        for cell, _ in parts:
+            table = {"id": trials.study.cohort.ids[cell.animals], "model": name, **where}
+            table |= {"population": cell.population, "fold": cell.fold}
+            table |= {"observed": cell.observed, "predicted": cell.predicted[place]}
+            predictions.append(table | ({"environment": cell.environment} if cell.environment else {}))
     return rows, [where | row for row in metrics.comparison_rows(cells, names)], predictions
 
 
-def _cells(trials: Trials, trait: str, training: str) -> Iterator[tuple[Cell, Integers, list[Row]]]:
-    """Each with its animals, and each model's figures that need more than the cell holds."""
-    study, yardstick = trials.study, trials.yardsticks[trait]
+def _cells(trials: Trials, trait: str, training: str) -> Iterator[tuple[Cell, list[Row]]]:
+    """Each with every model's figures that need more than the cell holds."""
+    study = trials.study
     population, truth = study.cohort.animals.population, study.truths.get(trait)
-    for name, fold in product(levels_of(population)[0].tolist() or [""], trials.folds):
+    names = levels_of(population)[0].tolist() or [""]
+    for name, yardstick, fold in product(names, trials.yardsticks[trait], trials.folds):
         animals, observed, records = yardstick.observed(fold)
         own = np.flatnonzero((population[animals] == name) & (animals < trials.covered))
         if not len(own):
             continue
-        own = own[np.argsort(study.cohort.ids[animals[own]])]
+        own, response = own[np.argsort(study.cohort.ids[animals[own]])], yardstick.response.observations
         places, h2 = np.searchsorted(np.flatnonzero(fold.held), animals[own]), yardstick.h2(records[own])
-        found = [predictions[trait, training, fold.name] for predictions in trials.predictions]
-        cell = Cell(
-            name or ALL, fold.name, fold.repeat, observed[own], np.array([p.values[places] for p in found])
-        )
+        found = [  # an environment that did not train gets the mean over those that did
+            each.get((response.name, training, fold.name)) or each[trait, training, fold.name]
+            for each in trials.predictions
+        ]
+        table = np.array([each.values[places] for each in found])
+        cell = Cell(name or ALL, fold.name, fold.repeat, observed[own], table, animals[own], response.level)
         further = []
-        for model, predicted, values in zip(trials.models, found, cell.predicted, strict=True):
+        for model, predicted, values in zip(trials.models, found, table, strict=True):
             row: Row = {"note": predicted.why_none}
             if model.named.additive and h2 > 0:
                 row["accuracy"] = correlation(values, cell.observed) / np.sqrt(h2)
             if truth is not None:
-                row["truth_correlation"] = correlation(values, truth[animals[own]])
+                row["truth_correlation"] = correlation(values, truth[cell.animals])
             if predicted.whole is not None:
-                row |= lr_statistics(values, predicted.whole[places], predicted.genetic_variances[name])
+                variance = predicted.genetic_variances.get(name, np.nan)
+                row |= lr_statistics(values, predicted.whole[places], variance)
             further.append(row)
-        yield cell, animals[own], further
+        yield cell, further

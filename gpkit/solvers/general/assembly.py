@@ -19,6 +19,8 @@ from gpkit.solvers.general.terms import Problem, Slot, Term
 from gpkit.solvers.scaling import Scaled, scaled
 from gpkit.solvers.system import Lookup
 
+COMPLETION_STEPS = 2000
+
 
 @dataclass(frozen=True)
 class Assembly:
@@ -37,6 +39,10 @@ class Assembly:
                 )
         return [own for own in self.responses if len(own)]
 
+    @property
+    def trial(self) -> bool:
+        return self.responses[0].environment is not None
+
     @cached_property
     def scalings(self) -> list[Scaled]:
         return [scaled([own], self.given and np.array([self._given_deviation(own)])) for own in self.recorded]
@@ -44,7 +50,10 @@ class Assembly:
     @cached_property
     def deviations(self) -> dict[str, float]:
         known = {own.name: float(s.deviation[0]) for own, s in zip(self.recorded, self.scalings, strict=True)}
-        return {own.name: known.get(own.name) or self._given_deviation(own) or 1.0 for own in self.responses}
+        found = {own.name: known.get(own.name) or self._given_deviation(own) or 1.0 for own in self.responses}
+        return {
+            own.trait: found[own.name] for own in self.responses
+        } | found  # any unit does for a trial's mean
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -54,7 +63,7 @@ class Assembly:
 
     @cached_property
     def places(self) -> Integers:
-        """Each record's animal among the training animals."""
+        """Each record's animal among the training animals; -1 for a trial's entry without genotypes."""
         return self.training.places(np.concatenate([own.animal for own in self.recorded]))
 
     @cached_property
@@ -80,7 +89,13 @@ class Assembly:
         values[problem.informative] = lookup(
             [c for c, used in zip(problem.components, problem.informative, strict=True) if used]
         )
-        return values / problem.units
+        values, informative = values / problem.units, problem.informative
+        # A covariance that no records tell of takes a value that keeps its matrix valid.
+        for _ in range(0 if all(informative) else COMPLETION_STEPS):
+            values, before = np.where(informative, values, problem.cone.raised(values)), values
+            if np.abs(values - before).max() < 1e-10:
+                break
+        return values
 
     def _given_deviation(self, own: Observations) -> float:
         """Any unit near the response's standard deviation will do."""
@@ -97,11 +112,14 @@ class Assembly:
         return np.concatenate([np.full(len(own), place.get(own.name, -1)) for own in self.recorded])
 
     def _term(self, name: str, owners: Sequence[Observations], level: Integers, covary: bool) -> Term:
+        """A record whose level is -1 does not have the effect."""
         parts, rows = self._parts(owners), tuple(range(len(owners)))
         return Term(
             keys=tuple(Key(name, own.name) for own in owners),
             blocks=(rows,) if covary else tuple((row,) for row in rows),
-            slots=(Slot(level, np.maximum(parts, 0), self.roots * (parts >= 0)),),
+            slots=(
+                Slot(np.maximum(level, 0), np.maximum(parts, 0), self.roots * (parts >= 0) * (level >= 0)),
+            ),
             levels=int(level.max()) + 1,
             units=np.array([self.deviations[own.name] for own in owners]),
             scales=np.ones(len(owners)),
@@ -110,15 +128,19 @@ class Assembly:
     def _genetic(self, name: str) -> Term:
         relationship = self.training.terms[name]
         labelled = isinstance(relationship, Labelled)
-        level = relationship.codes()[self.places] if isinstance(relationship, Labelled) else self.places
+        level = (
+            np.append(relationship.codes(), -1)[self.places]
+            if isinstance(relationship, Labelled)
+            else self.places
+        )
         # A family's or an animal's own part in one population says nothing of its part in another.
         term = self._term(name, self.responses, level, not labelled or not self.responses[0].level)
-        animals = (np.unique(self.training.places(own.animal)) for own in self.responses)
+        animals = (np.setdiff1d(self.training.places(own.animal), -1) for own in self.responses)
         scales = np.array([relationship.select(own).scale() if len(own) else np.nan for own in animals])
         if labelled:
             return replace(term, scales=scales)
         product = self.product(name)
-        if not (diagonal := product.diagonal()[np.unique(level)].mean()) > 0:
+        if not (diagonal := product.diagonal()[np.setdiff1d(level, -1)].mean()) > 0:
             raise InputError("The animals with records do not differ in their genotypes.")
         norm, own = float(diagonal**-0.5), term.slots[0]
         term = replace(
@@ -143,16 +165,25 @@ class Assembly:
         """Each response has its own variance. A permanent environment also covaries between traits."""
         effects = {own.name: effect for own in self.recorded for effect in own.random if effect.name == name}
         owners = [own for own in self.recorded if own.name in effects]
-        if len(owners) > 1 and all(own.by_animal(effects[own.name]) for own in owners):
+        by_animal = len(owners) > 1 and all(own.by_animal(effects[own.name]) for own in owners)
+        if by_animal and not self.trial:
             return _in_linked_blocks(self._term(name, owners, self.places, covary=True))
+        labels = [label for effect in effects.values() for label in effect.levels]
+        if by_animal and len(set(labels)) < len(labels):  # an entry's own effect, not one in an environment
+            animal = np.concatenate([own.animal for own in self.recorded])
+            return self._term(name, owners, np.unique(animal, return_inverse=True)[1], covary=True)
         codes = (effects[own.name].codes if own.name in effects else 0 * own.animal for own in self.recorded)
         return self._term(name, owners, np.concatenate(list(codes)), covary=False)
 
     def _residual(self) -> Term:
         """Traits are recorded together in one row or, where no record is repeated, on one animal."""
         repeated = any(len(np.unique(own.animal)) < len(own) for own in self.recorded)
-        occasion = np.concatenate([own.rows if repeated else own.animal for own in self.recorded])
-        term = self._term(RESIDUAL, self.recorded, np.unique(occasion, return_inverse=True)[1], covary=True)
+        several = len({own.trait for own in self.recorded}) > 1
+        by_row = repeated or (self.trial and several)
+        occasion = np.concatenate([own.rows if by_row else own.animal for own in self.recorded])
+        term = self._term(
+            RESIDUAL, self.recorded, np.unique(occasion, return_inverse=True)[1], covary=several
+        )
         term = replace(
             term,
             slots=(term.slots[0]._replace(loading=np.ones(len(occasion))),),

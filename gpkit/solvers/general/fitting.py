@@ -17,6 +17,7 @@ from gpkit.solvers.general.assembly import Assembly
 from gpkit.solvers.general.kronecker import KroneckerWhitening, Rotation
 from gpkit.solvers.general.records import RecordWhitening
 from gpkit.solvers.general.results import Parts, Solution, fit_of, targets
+from gpkit.solvers.general.structure import structure_of
 from gpkit.solvers.general.system import DenseSystem, formed
 from gpkit.solvers.likelihood import Factored
 from gpkit.solvers.scaling import refuse_unidentified
@@ -33,7 +34,9 @@ def check(assembly: Assembly, method: Method) -> None:
     """That the variances can be estimated, or that those given are valid."""
     problem = assembly.problem
     if not method.given:
-        if not method.start:
+        if structure := structure_of(assembly, method):
+            refuse_unidentified(structure, structure.components)
+        elif not method.start:
             pairs = zip(problem.components, problem.informative, strict=True)
             refuse_unidentified(problem, [component if used else None for component, used in pairs])
         return
@@ -81,7 +84,7 @@ def inputs_of(assembly: Assembly, parts: Parts) -> Inputs:
     links = (
         Link(
             term.name,
-            assembly.places if term.relationship is None else slot.level,
+            np.maximum(assembly.places, 0) if term.relationship is None else slot.level,
             s[row, slot.part] * slot.loading * term.norm,
         )
         for term, s, row in parts
@@ -119,11 +122,13 @@ def _rotated_predictors(
         return np.tensordot(covariances, vectors.reshape(len(covariances), len(rotation.animals), -1), 1)
 
     for target, ((term, s, row),) in targets(assembly, outcome):
-        weights = rotation.vectors @ combined(term.norm**2 * s[row], factored.projected_y)[:, 0]
+        weights = (
+            rotation.vectors @ combined(term.norm**2 * s[row, : len(term.keys)], factored.projected_y)[:, 0]
+        )
         certainty = None
         if basis:
             assert isinstance(factored.whitening, KroneckerWhitening)
-            covariances = term.norm * s[row] / np.sqrt(s[row, row] or np.inf)
+            covariances = term.norm * s[row, : len(term.keys)] / np.sqrt(s[row, row] or np.inf)
             fixed = combined(covariances, factored.fixed_part).astype(np.float32).T @ basis.bands[0]
             certainty = Certainty(basis, np.sqrt(factored.whitening.explained(covariances)), fixed)
         predictors[target] = Predictor(inputs, assembly.deviations[target.response] * weights, certainty)

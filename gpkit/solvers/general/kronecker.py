@@ -43,7 +43,12 @@ def rotation_pays(assembly: Assembly, method: Method) -> bool:
     if [term.name for term in problem.terms] != [GENETIC, RESIDUAL] or np.ptp(assembly.roots):
         return False
     genetic, residual = problem.terms
-    if len(genetic.slots) > 1 or len(residual.keys) < traits or residual.levels != animals:
+    if (
+        len(genetic.slots) > 1
+        or len(residual.keys) < traits
+        or residual.levels != animals
+        or assembly.places.min() < 0
+    ):
         return False
     columns = traits * animals - problem.size + problem.fixed.shape[1]
     evaluations = 2 if method.given and method.reliabilities else 0 if method.given else ITERATIONS

@@ -35,8 +35,9 @@ def left_out(responses: Sequence[Observations], training: Training, method: Meth
     factored = system.at(outcome.solved_at)
     assert isinstance(factored.whitening, RecordWhitening)
     p = dense.mirrored(factored.whitening.lower_projection(lambda: factored.fixed_part))
-    projected, places = factored.projected_y[:, 0], assembly.places
-    removed = _removed(p, projected, places)
+    projected, places, entries = factored.projected_y[:, 0], assembly.places, assembly.places >= 0
+    animal = np.concatenate([own.animal for own in assembly.recorded])
+    removed = _removed(p, projected, animal)
 
     def value(links: Sequence[Link]) -> Floats:
         matrices, (whole, own) = [training.matrix(link.term) for link in links], np.zeros((2, size))
@@ -49,7 +50,7 @@ def left_out(responses: Sequence[Observations], training: Training, method: Meth
 
         in_parallel(multiply, bands_of(size))
         out = np.full(len(training.animals), np.nan)
-        out[places] = whole - np.bincount(places, own * removed)[places]
+        out[places[entries]] = (whole - np.bincount(animal, own * removed)[animal])[entries]
         return out
 
     return {

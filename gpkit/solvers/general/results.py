@@ -37,10 +37,30 @@ def targets(assembly: Assembly, outcome: Outcome) -> Iterator[tuple[Target, Part
     kinds |= {"total": list(training.terms)} if training.transient else {}
     kinds |= {MATERNAL: [MATERNAL]} if training.dam is not None else {}
     matrices = assembly.problem.matrices(outcome.estimates)
-    rows = {key: (term, s, row) for term, s in matrices for row, key in enumerate(term.keys)}
+    matrices = [(term, with_means(assembly, term, s)) for term, s in matrices]
+    traits = list(dict.fromkeys(own.trait for own in assembly.responses)) * assembly.trial
+    rows = {
+        key: (term, s, row)
+        for term, s in matrices
+        for row, key in enumerate([*term.keys, *(Key(term.name, trait) for trait in traits)])
+    }
     for kind, terms in kinds.items():
-        for own in assembly.responses:
-            yield Target(own.trait, own.level, kind), [rows[Key(term, own.name)] for term in terms]
+        each = [Target(own.trait, own.level, kind) for own in assembly.responses]
+        for target in (*each, *(Target(trait, "", kind) for trait in traits)):
+            yield target, [rows[Key(term, target.response)] for term in terms]
+
+
+def with_means(assembly: Assembly, term: Term, s: Floats) -> Floats:
+    """In a trial, S with a further row and column for each trait's mean over the environments."""
+    if not assembly.trial or term.name not in assembly.training.terms:
+        return s
+    traits = [own.trait for own in assembly.responses]
+    members = np.equal.outer(list(dict.fromkeys(traits)), traits)
+    units = np.array(
+        [assembly.deviations[own.name] / assembly.deviations[own.trait] for own in assembly.responses]
+    )
+    weights = np.vstack([np.eye(len(s)), members * units / members.sum(axis=1, keepdims=True)])
+    return weights @ s @ weights.T
 
 
 def fit_of(assembly: Assembly, solution: Solution, predictors: Mapping[Target, Predictor]) -> Fit:
@@ -93,4 +113,6 @@ def _variances(assembly: Assembly, outcome: Outcome) -> Variances:
         boundary=outcome.boundary & problem.informative,
         inherited=frozenset(training.terms) - training.transient,
         known={own.name: float(np.mean(1 / own.weights)) for own in assembly.recorded if own.known_errors},
+        structure=outcome.structure,
+        identified=outcome.identified,
     )

@@ -11,11 +11,13 @@ from gpkit.solvers import system
 from gpkit.solvers.general import kronecker
 from gpkit.solvers.general.assembly import Assembly
 from gpkit.solvers.general.records import RecordWhitening
+from gpkit.solvers.general.structure import structure_of
 from gpkit.solvers.general.terms import Problem
 from gpkit.solvers.likelihood import Factored
 
 FEW_RECORDS = 150  # of a response, with which the likelihood often has several optima
 RESTARTS = 8
+PRIOR_ENTRIES = 20  # with which a pair of environments starts at the typical pair's covariance
 
 
 def formed(training: Training, term: str) -> Stored:
@@ -39,7 +41,7 @@ class DenseSystem(system.System[Factored]):
         cheap = size <= system.small(method.rough) or (
             bool(self.rotation) and self.problem.fixed.shape[1] < 200
         )
-        super().__init__(self.problem.cone, size, cheap)
+        super().__init__(self.problem.cone, size, cheap, structure_of(assembly, method))
 
     def __str__(self) -> str:
         return f"record space, {'eigendecomposition' if self.rotation else 'Cholesky'}"
@@ -68,16 +70,28 @@ class DenseSystem(system.System[Factored]):
 def first_guess(assembly: Assembly) -> Floats:
     """Equal shares of the variance, with correlations a little under those of the records."""
     problem, count = assembly.problem, len(assembly.recorded)
-    table = np.zeros((count, assembly.places.max() + 1))
+    table = np.zeros((count, assembly.places.max() + 2))
     for row, span in enumerate(assembly.spans):
         table[row, assembly.places[span]] = problem.y[span, 0]
     lengths = np.maximum(np.linalg.norm(table, axis=1), 1e-300)
     correlations = 0.9 * (table @ table.T) / np.outer(lengths, lengths) + 0.1 * np.eye(count)
+    if assembly.trial:
+        correlations = _between_environments(table[:, :-1], len(problem.terms))
     place = {own.name: row for row, own in enumerate(assembly.recorded)}
     guesses = [
         correlations[place[a.response], place[b.response]] * (a.term == b.term) for a, b in problem.components
     ]
     return np.array(guesses) / len(problem.terms)
+
+
+def _between_environments(table: Floats, terms: int) -> Floats:
+    """What environments share is genetic, and is seen only in the entries that both have."""
+    present, apart = (table != 0).astype(float), ~np.eye(len(table), dtype=bool)
+    sums, counts = table @ table.T, present @ present.T
+    typical = (sums[apart].sum() + 0.2 * PRIOR_ENTRIES) / (counts[apart].sum() + PRIOR_ENTRIES)
+    covariances = (sums + PRIOR_ENTRIES * typical) / (counts + PRIOR_ENTRIES)
+    values, vectors = np.linalg.eigh(np.where(apart, np.clip(terms * covariances, -0.8, 0.8), 1))
+    return vectors * np.maximum(values, 0.1) @ vectors.T
 
 
 def _random_start(problem: Problem, rng: np.random.Generator) -> Floats:

@@ -134,10 +134,12 @@ class Factorised(AtVariances):
 
 
 class SparseSystem(system.System[Factorised]):
-    def __init__(self, equations: Equations, layout: Layout, first_guess: Floats) -> None:
+    def __init__(
+        self, equations: Equations, layout: Layout, first_guess: Floats, structure: system.Structure | None
+    ) -> None:
         self.equations, self.layout, self.first_guess = equations, layout, first_guess
         cheap = layout.operations < CHEAP_OPERATIONS and equations.size < CHEAP_EQUATIONS
-        super().__init__(equations.problem.cone, equations.problem.size, cheap)
+        super().__init__(equations.problem.cone, equations.problem.size, cheap, structure)
 
     def factored(self, variances: Floats) -> Factorised:
         return Factorised(self.equations, variances, self.layout)

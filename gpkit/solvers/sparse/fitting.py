@@ -20,7 +20,8 @@ from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log, step
 from gpkit.solvers.general.assembly import Assembly
 from gpkit.solvers.general.fitting import check
-from gpkit.solvers.general.results import Solution, fit_of, targets
+from gpkit.solvers.general.results import Solution, fit_of, targets, with_means
+from gpkit.solvers.general.structure import structure_of
 from gpkit.solvers.general.system import first_guess
 from gpkit.solvers.sparse.equations import Equations
 from gpkit.solvers.sparse.exact import AtVariances, Factorised, SparseSystem
@@ -57,7 +58,7 @@ def _settled(assembly: Assembly, needed: Flags, method: Method, names: str) -> t
     if method.given:
         outcome = taken(assembly.problem.cone, assembly.in_problem_units(method.given))
     elif layout:
-        system = SparseSystem(equations, layout, first_guess(assembly))
+        system = SparseSystem(equations, layout, first_guess(assembly), structure_of(assembly, method))
         outcome = system.settle(method, assembly.in_problem_units)
         if at_once or not method.reliabilities:
             return outcome, system.at(outcome.solved_at)
@@ -90,10 +91,8 @@ def _layout(equations: Equations, method: Method, for_reml: bool) -> Layout | No
 def _fit(assembly: Assembly, outcome: Outcome, state: AtVariances, method: Method) -> Fit:
     count, exact = assembly.problem.fixed.shape[1], isinstance(state, Factorised)
     errors, traces, minus2logl = np.full(count, np.nan), None, np.nan
-    found, certainties = (
-        np.full((len(state.s), len(state.equations.relationship)), np.nan),
-        dict[int, Certainty](),
-    )
+    genetic, certainties = with_means(assembly, assembly.problem.terms[0], state.s), dict[int, Certainty]()
+    found = np.full((len(genetic), len(state.equations.relationship)), np.nan)
     if isinstance(state, Factorised):
         minus2logl = state.minus2logl
         if not (method.rough and method.given):
@@ -101,14 +100,14 @@ def _fit(assembly: Assembly, outcome: Outcome, state: AtVariances, method: Metho
     if method.reliabilities:
         with step("Reliabilities"):
             if isinstance(state, Factorised):
-                found = reliabilities(state)
+                found = reliabilities(state, genetic)
             else:
-                found, certainties = approximate_reliabilities(assembly, state)
+                found, certainties = approximate_reliabilities(assembly, state, genetic)
     solved = {}
     for target, parts in targets(assembly, outcome):
         values = np.zeros(found.shape[1])
         for term, s, row in parts:
-            effects = term.norm * term.related(state.projected) @ s[row]
+            effects = term.norm * term.related(state.projected) @ s[row, : len(term.keys)]
             values += effects if term.relationship is not None else _of_animals(assembly, term.name, effects)
         _, s, row = parts[0]
         solved[target] = Values(
@@ -147,7 +146,8 @@ def _indirect(
     if not core:
         return {}
     own, norm, exact = equations.core, assembly.problem.terms[0].norm, None
-    reach = dense.solve_lower(state.roots[0], state.s)
+    genetic = with_means(assembly, assembly.problem.terms[0], state.s)
+    reach = dense.solve_lower(state.roots[0], genetic[: len(state.s)])
     if isinstance(state, Factorised):
         whitening = dense.invert_lower(dense.cholesky(equations.omega(state.s, state.roots[0])))
         basis = Basis.of(whitening, lower=True)
@@ -165,7 +165,7 @@ def _indirect(
     for target, ((_, s, row), *_) in targets(assembly, outcome):
         loading, unit = reach[own.row, row] * (s[row, row] > 0), norm * assembly.deviations[target.response]
         if exact:
-            inputs = Inputs((Link(GENETIC, own.animal, loading),), {GENETIC: state.s[row, row]})
+            inputs = Inputs((Link(GENETIC, own.animal, loading),), {GENETIC: genetic[row, row]})
             predictors[target] = Predictor(inputs, unit * weights, exact)
         else:
             folded = np.bincount(own.animal, unit * loading * weights, len(core)).astype(float)

@@ -32,18 +32,20 @@ class Iterated(AtVariances):
         return conjugate_gradients(times, right, lambda vectors: vectors / diagonal[:, None], TOLERANCE)
 
 
-def approximate_reliabilities(assembly: Assembly, state: AtVariances) -> tuple[Floats, dict[int, Certainty]]:
+def approximate_reliabilities(
+    assembly: Assembly, state: AtVariances, s: Floats
+) -> tuple[Floats, dict[int, Certainty]]:
     """Rows of S x animals; and what `predict` needs for each row.
 
     A row takes the best that any one trait gives it, and so leaves out the gain from combining traits.
     Maternal effects get none.
     """
-    relationship, deviations = state.equations.relationship, np.sqrt(state.s.diagonal())
-    correlations, certainties = state.s / np.outer(deviations, deviations), dict[int, Certainty]()
+    relationship, deviations = state.equations.relationship, np.sqrt(s.diagonal())
+    correlations, certainties = s / np.outer(deviations, deviations), dict[int, Certainty]()
     information = np.zeros((len(state.s), len(relationship.ancestry)))
     for row, own in _information(assembly, state):
         information[row, relationship.places] = own
-    found, traits = np.zeros((len(state.s), len(relationship))), [own.trait for own in assembly.responses]
+    found, traits = np.zeros((len(s), len(relationship))), [own.trait for own in assembly.responses]
     for trait in dict.fromkeys(traits):
         rows = [row for row, own in enumerate(traits) if own == trait]
         values, of_rows = approximated(
@@ -52,7 +54,7 @@ def approximate_reliabilities(assembly: Assembly, state: AtVariances) -> tuple[F
         certainties |= zip(rows, of_rows, strict=False)
         for row, own in zip(rows, values, strict=True):
             found = np.maximum(found, np.outer(correlations[row] ** 2, own[relationship.places]))
-    found[len(assembly.responses) :] = np.nan
+    found[len(assembly.responses) : len(state.s)] = np.nan
     return found, certainties
 
 

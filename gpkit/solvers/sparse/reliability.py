@@ -18,11 +18,11 @@ from gpkit.solvers.sparse.exact import Factorised
 BAND_ENTRIES = 2**24
 
 
-def reliabilities(state: Factorised) -> Floats:
-    """Rows of S x animals."""
-    equations, s = state.equations, state.s
+def reliabilities(state: Factorised, s: Floats) -> Floats:
+    """Rows of `s` x animals. It is the genetic S, and may have further rows that combine its own."""
+    equations = state.equations
     diagonal = equations.relationship.diagonal()
-    reach = dense.solve_lower(state.roots[0], s)  # cov(w, u)
+    reach = dense.solve_lower(state.roots[0], s[: len(state.s)])  # cov(w, u)
     explained = np.zeros((len(s), len(diagonal)))
     for pool in equations.genetic_pools:
         own, a = pool.equations(pool.levels), reach[pool.rows]
@@ -47,10 +47,10 @@ def _add_remainders(state: Factorised, pool: Pool, reach: Floats, explained: Flo
         units = sparse.eye_array(len(core), format="csc")[:, genotyped[span]].toarray()
         m[:, span] = core.regressed(units)[equations.relationship.places[pool.levels]]
     b, related = (
-        dense.solve_lower(state.roots[0], reach.T),
+        dense.solve_lower(state.roots[0], reach[:, : len(reach)].T),
         dense.submatrix(core.matrix, own.animal, genotyped),
     )
-    for row in np.setdiff1d(np.arange(len(reach)), pool.rows):
+    for row in np.setdiff1d(np.arange(len(explained)), pool.rows):
         a = reach[pool.rows, row]
         covariance = related * (reach[:, row] - b[:, pool.rows] @ a)[own.row, None]
         f = state.omega_inverse @ covariance  # transposed

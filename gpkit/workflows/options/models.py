@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
-from gpkit.model.spec import KERNELS, KINDS, LARGEST_DEGREE, MODELS, PEDIGREE_KINDS
+from gpkit.model.spec import GXE, KERNELS, KINDS, LARGEST_DEGREE, MODELS, PEDIGREE_KINDS
 from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.settings import (
     COLUMN,
@@ -57,6 +57,9 @@ class RecordOptions(KernelOptions):
         "A genetic part that markers miss. With --error-variance, independent by default.",
     )
     maternal: bool = option(SWITCH, "Add the dam's genetic effect, with its covariance with the direct one.")
+    dominance: bool = option(SWITCH, "Add dominance deviations, as in hybrids. They count in the total only.")
+    environment: str | None = option(COLUMN, "A trial's environments. Each has its own effects and residual.")
+    gxe: str = option(choice(GXE), "The genetic covariances between environments.", GXE[0])
     unknown_parents: str | None = option(COLUMN, "Group unknown parents by this column of their offspring.")
     joint: bool = option(SWITCH, "Fit the traits together, with their covariances.")
     by_population: bool = option(SWITCH, "The trait in each population is its own, correlated trait.")

@@ -26,6 +26,9 @@ class ValidateOptions(RecordOptions):
         rivals="scheme",
     )
     loo: bool = option(SWITCH, "Leave out one animal at a time, at the variances of all.", rivals="scheme")
+    cv: str | None = option(
+        choice(("cv1", "cv2", "cv0")), "In a trial: new lines, gaps in tested lines, or a new environment."
+    )
     training: tuple[str, ...] = option(
         NAMES, "The populations that train: combinations, or such as B1,B1+B2."
     )

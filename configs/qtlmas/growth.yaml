@@ -1,0 +1,5 @@
+pheno: ../../results/qtlmas/animals.pheno.tsv
+trait: weight
+time: day
+at: 600
+out: ../../results/qtlmas/day600

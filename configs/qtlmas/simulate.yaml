@@ -1,0 +1,2 @@
+design: qtlmas
+out: ../../results/qtlmas/animals
