@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from gpkit.numerics.arrays import Floats, Integers
-from gpkit.numerics.packed import MISSING, Calls
+from gpkit.numerics.packed import Calls
 from gpkit.runtime.budget import in_parallel, spans
 
 BLOCK_ENTRIES = 2**18
@@ -54,12 +54,7 @@ class Coded:
 
     def filled(self, fill_share: float = 1.0, kind: type = np.float64) -> Floats:
         """F', markers x animals, with missing calls at this share of their fill value."""
-        if self.values is None:
-            block = self.calls.unpack(np.array([0, 1, 2, 0], kind))
-        else:
-            table: Floats = np.zeros((self.markers, MISSING + 1), kind)
-            table[:, :MISSING] = self.values
-            block = np.take_along_axis(table, self.calls.unpack(), axis=1)
+        block = self.calls.valued(self.values, kind)
         if fill_share:
             marker, animal = self.calls.missing_places()
             block[marker, animal] = fill_share * self.fill[self.group[animal], marker]

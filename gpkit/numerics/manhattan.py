@@ -12,6 +12,7 @@ import numpy as np
 from gpkit.numerics import products
 from gpkit.numerics.arrays import Floats
 from gpkit.numerics.coded import Coded
+from gpkit.numerics.dosages import needs_calls
 from gpkit.numerics.packed import MISSING
 
 
@@ -22,6 +23,8 @@ def distances(rows: Coded, columns: Coded | None = None) -> Floats:
         return products.square(first) if columns is None else products.cross(first, second)
 
     rows, others = (replace(own, centre=0 * own.centre) for own in (rows, columns or rows))
+    if not (rows.calls.whole and others.calls.whole):
+        raise needs_calls("A kernel on Manhattan distances")
     out = multiplied(rows, others)
     out += multiplied(_heterozygous(rows), _heterozygous(others))
     np.subtract(rows.times(np.ones((rows.markers, 1))), out, out=out)

@@ -5,12 +5,13 @@ A row is a marker. A byte holds four animals, the first in its lowest bits:
 The padding at the end of a row may hold anything.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from gpkit.numerics.arrays import Array, Bytes, Flags, Integers
+from gpkit.numerics.arrays import Array, Bytes, Flags, Floats, Integers
 from gpkit.runtime.budget import in_parallel, spans
 
 MISSING = 3  # among unpacked calls, after the counts 0, 1 and 2
@@ -19,21 +20,22 @@ LOW_BITS = 0x55
 BLOCK_BYTES = 2**18  # of packed calls, so that a block's temporaries stay in the cache
 COMPILED_CALLS = 3e7
 
-CODE_OF_CALL = np.array([3, 2, 0, 1], np.uint8)
 CODES_IN_BYTE = (np.arange(256)[:, None] >> np.array([0, 2, 4, 6]) & 3).astype(np.uint8)
 CALLS_IN_BYTE = np.array([2, MISSING, 1, 0], np.uint8)[CODES_IN_BYTE]
 
 
 @dataclass(frozen=True)
 class Calls:
-    packed: Bytes
+    whole: ClassVar[bool] = True  # Dosages are not
+
+    packed: Array
     animals: int
     complete: bool = False  # known to have no missing call, which saves looking for them
 
     @classmethod
     def from_counts(cls, counts: Integers) -> "Calls":
         """From a markers x animals array of 0, 1, 2 and MISSING."""
-        return cls(_pack(CODE_OF_CALL[counts]), counts.shape[1])
+        return cls(codes_of_counts(_pack(counts, padding=2)), counts.shape[1])
 
     @property
     def markers(self) -> int:
@@ -50,10 +52,26 @@ class Calls:
         values = table.take(self.packed, axis=0, mode="wrap")
         return values.reshape(self.markers, 4 * self.packed.shape[1])[:, : self.animals]
 
+    def valued(self, values: Floats | None, kind: type) -> Floats:
+        """Markers x animals: each marker's values for 0, 1 and 2 copies, or the counts; 0 for no call."""
+        if values is None:
+            return self.unpack(np.array([0, 1, 2, 0], kind))
+        table: Floats = np.zeros((self.markers, MISSING + 1), kind)
+        table[:, :MISSING] = values
+        return np.take_along_axis(table, self.unpack(), axis=1)
+
+    def rounded(self) -> "Calls":
+        """The nearest whole calls, at two bits each."""
+        return self
+
+    def rounding_variance(self) -> Floats:
+        """For each marker, how far the sum of squares of its tally exceeds that of its genotypes."""
+        return np.zeros(self.markers)
+
     def select_markers(self, markers: Integers | slice) -> "Calls":
         if not isinstance(markers, slice) and np.array_equal(markers, np.arange(self.markers)):
             return self
-        return Calls(self.packed[markers], self.animals, self.complete)
+        return replace(self, packed=self.packed[markers])
 
     def select_animals(self, animals: Integers | slice) -> "Calls":
         """A run of animals that starts on a byte is a view; any other choice is a copy."""
@@ -128,7 +146,7 @@ class Calls:
 
     def with_tally(self, tally: Integers) -> "Calls":
         """The same calls, which are known to have this tally."""
-        calls = Calls(self.packed, self.animals, complete=not tally[:, MISSING].any())
+        calls = replace(self, complete=not tally[:, MISSING].any())
         vars(calls)["_tally_of_all"] = tally
         return calls
 
@@ -150,15 +168,28 @@ class Calls:
     def _missing_bits(self) -> Bytes:
         return np.bitwise_and(self.packed & ~(self.packed >> 1), LOW_BITS)
 
-    def _blocks(self) -> list[slice]:
-        return spans(self.markers, BLOCK_BYTES // max(self.packed.shape[1], 1))
+    def _blocks(self, markers: int | None = None) -> list[slice]:
+        return spans(markers or self.markers, BLOCK_BYTES // max(self.packed.shape[1], 1))
 
 
-def _pack(codes: Bytes) -> Bytes:
-    padded = np.zeros((len(codes), -(-codes.shape[1] // 4) * 4), np.uint8)
-    padded[:, : codes.shape[1]] = codes
-    # The product gathers the four bytes' low bit pairs in the top byte.
-    return (padded.view("<u4") * np.uint32(0x01041040) >> 24).astype(np.uint8)
+def frequencies_of(tally: Array) -> Floats:
+    """Of the counted allele; NaN for a marker without calls."""
+    copies = 2 * tally[:, :MISSING].sum(axis=1)
+    return (tally[:, 1] + 2 * tally[:, 2]) / np.where(copies > 0, copies, np.nan)
+
+
+def codes_of_counts(packed: Bytes) -> Bytes:
+    """From bytes that hold four of 0, 1, 2 and MISSING."""
+    return np.invert(packed ^ (packed >> 1 & LOW_BITS))
+
+
+def _pack(codes: Integers, padding: int = 0) -> Bytes:
+    padded = np.empty((len(codes), -(-codes.shape[1] // 4) * 4), np.uint8)
+    padded[:, : codes.shape[1]], padded[:, codes.shape[1] :] = codes, padding
+    words = padded.view("<u4")
+    words *= np.uint32(0x01041040)  # gathers the four bytes' low bit pairs in the top byte
+    words >>= 24
+    return words.astype(np.uint8)
 
 
 def _words(packed: Bytes) -> Array:

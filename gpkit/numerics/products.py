@@ -1,4 +1,4 @@
-"""Cross-products of coded genotypes: BLAS on blocks for small jobs, the table kernel for large ones."""
+"""Cross-products of coded genotypes: BLAS on blocks for small jobs and dosages, else the table kernel."""
 
 import numpy as np
 
@@ -12,14 +12,15 @@ from gpkit.runtime.progress import step
 
 KERNEL_PRODUCTS = 1.5e10  # for fewer multiplications, BLAS is done before numba has loaded
 DENSE_ENTRIES = 2**22
+DENSE_MARKERS = 512  # with fewer, adding up the blocks' products takes longer than making them
 TILE = 256
 
 
 def square(coded: Coded, factor: float = 1.0) -> Floats:
     """factor W W'"""
     out = np.zeros((coded.animals, coded.animals))
-    if out.size / 2 * coded.markers < KERNEL_PRODUCTS:
-        for span in spans(coded.markers, DENSE_ENTRIES // max(coded.animals, 1)):
+    if out.size / 2 * coded.markers < KERNEL_PRODUCTS or not coded.calls.whole:
+        for span in spans(coded.markers, max(DENSE_ENTRIES // max(coded.animals, 1), DENSE_MARKERS)):
             block = coded.chunk(span).dense()
             out += gram(block)
         out *= factor
@@ -46,7 +47,7 @@ def square(coded: Coded, factor: float = 1.0) -> Floats:
 def cross(rows: Coded, columns: Coded) -> Floats:
     """W_rows W_columns', for two sets of animals under one coding."""
     out = np.zeros((rows.animals, columns.animals))
-    if out.size * rows.markers < KERNEL_PRODUCTS / 4:
+    if out.size * rows.markers < KERNEL_PRODUCTS / 4 or not (rows.calls.whole and columns.calls.whole):
         for span in spans(rows.markers, DENSE_ENTRIES // max(*out.shape, 1)):
             out += rows.chunk(span).dense().T @ columns.chunk(span).dense()
         return out
@@ -71,6 +72,7 @@ def _centring(rows: Coded, columns: Coded) -> tuple[Floats, Floats]:
 
 def shared_missing(calls: Calls) -> Floats:
     """A matrix whose lower triangle counts the markers that both animals lack."""
+    calls = calls.rounded()
     pairs = np.square(calls.tally()[:, MISSING].astype(float)).sum()
     products = float(calls.animals) ** 2 * calls.markers
     # Counting pair by pair costs about 500 of the kernel's multiplications for each.

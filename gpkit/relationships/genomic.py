@@ -1,4 +1,4 @@
-"""K = W W' / c, from packed genotypes."""
+"""K = W W' / c, from packed calls or dosages."""
 
 from dataclasses import dataclass
 
@@ -39,7 +39,7 @@ class Genomic:
         return self.coded.squares() / self.base.divisor
 
     def scale(self) -> float:
-        total = 0.0
+        total = -float(self.coded.calls.rounding_variance() @ self._value_of_a_copy() ** 2)
         for group in np.unique(self.coded.group):
             members = self.coded.group == group
             values = np.empty((self.coded.markers, 4))
