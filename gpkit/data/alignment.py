@@ -7,13 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpkit.data.findings import Findings
-from gpkit.data.genotypes import NO_NAME, UNKNOWN_ALLELE, Genotypes, Markers
-from gpkit.numerics.arrays import Flags, Integers
+from gpkit.data.genotypes import NO_NAME, UNKNOWN_ALLELE, Genotypes, Markers, Panels
+from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
+from gpkit.numerics.packed import Calls, frequencies_of
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 
 COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 MIXED_STRANDS = 0.01  # the share of clear markers on the rarer strand that makes A/T and C/G doubtful
+TELLING_SPREAD = 0.1  # frequencies with a smaller standard deviation, as in a cross, cannot show the coding
+LEAST_SLOPE = 0.25  # of new frequencies on earlier ones: 1 within a population, 0 if shuffled, -1 if swapped
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Alignment:
     complemented: Flags
     reason: dict[str, Flags]  # why markers are absent
     ambiguous: Flags  # A/T and C/G markers, whose letters cannot show their strand
+    partner: Integers  # like source, but also where the alleles disagree
 
     def counts(self) -> dict[str, int]:
         found = self.source >= 0
@@ -35,6 +39,15 @@ class Alignment:
             "absent": ~found,
         }
         return {name: int(flags.sum()) for name, flags in marks.items()}
+
+    def summary(self) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in self.counts().items())
+
+    def flag_ambiguous(self, labels: Texts, findings: Findings) -> None:
+        if self.complemented.any():
+            findings.flagged(
+                "marker", labels[self.ambiguous], "A/T or C/G, taken to be on the others' strand"
+            )
 
 
 def align(given: Markers, wanted: Markers) -> Alignment:
@@ -54,7 +67,7 @@ def align(given: Markers, wanted: Markers) -> Alignment:
     found = agrees & ~doubtful
     reason = {"absent": ~named, "other alleles": named & ~agrees, "A/T or C/G among mixed strands": doubtful}
     return Alignment(
-        np.where(found, source, -1), swapped & found, complemented & found, reason, ambiguous & found
+        np.where(found, source, -1), swapped & found, complemented & found, reason, ambiguous & found, source
     )
 
 
@@ -62,9 +75,10 @@ def aligned(
     genotypes: Genotypes, wanted: Markers, min_overlap: float, findings: Findings
 ) -> tuple[Genotypes, Alignment]:
     """The genotypes at the wanted markers, with missing calls for those that they lack."""
+    check_naming(genotypes, wanted, "the model")
     alignment = align(genotypes.markers, wanted)
     counts = alignment.counts()
-    log.info("Markers: %s", ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+    log.info("Markers: %s", alignment.summary())
     labels = wanted.labels()
     if counts["matched"] < max(min_overlap * len(wanted), 1):
         causes = (
@@ -80,12 +94,58 @@ def aligned(
         )
     for why, flags in alignment.reason.items():
         findings.removed("marker", labels[flags], why)
-    if counts["complemented"]:
-        findings.flagged(
-            "marker", labels[alignment.ambiguous], "A/T or C/G, taken to be on the others' strand"
-        )
+    alignment.flag_ambiguous(labels, findings)
     calls = genotypes.calls.realigned(alignment.source, alignment.swapped)
-    return replace(genotypes, markers=wanted, calls=calls), alignment
+    panels = genotypes.panels
+    panels = panels and Panels(panels.of_animal, panels.typed[:, alignment.source] & (alignment.source >= 0))
+    genotypes = replace(genotypes, markers=wanted, calls=calls, panels=panels)
+    if (few := genotypes.markers_typed() < min_overlap * len(wanted)).any():
+        raise InputError(
+            f"{some(genotypes.ids[few], 3)} were typed on as few as {genotypes.markers_typed().min():,} of "
+            f"the model's {len(wanted):,} markers, under --min-overlap {min_overlap:g}. Impute them to the "
+            "model's panel, or lower --min-overlap."
+        )
+    return genotypes, alignment
+
+
+def check_naming(genotypes: Genotypes, wanted: Markers, other: str) -> None:
+    """Refuse to align markers of which only one side says what it counts."""
+    given = genotypes.markers
+    if given.lettered != wanted.lettered:
+        lacking, having = (other, genotypes.source) if given.lettered else (genotypes.source, other)
+        raise InputError(
+            f"{lacking} names no alleles and {having} does, so nothing shows whether they count the same "
+            "ones. Use formats with allele letters for both, or the same format without them."
+        )
+    if not given.lettered and set(given.name).isdisjoint(wanted.name):
+        raise InputError(
+            f"{genotypes.source} has the markers {some(given.name, 2)}, and {other} {some(wanted.name, 2)}. "
+            "Files without alleles need the same marker names or, without names, the same number of markers."
+        )
+
+
+def check_coding(source: str, calls: Calls, earlier: Floats, other: str, trusted: bool) -> None:
+    """Where no letters vouch for the alignment, the frequencies must at least resemble the earlier ones."""
+    if trusted:
+        return
+    own = frequencies_of(calls.tally())
+    called = ~np.isnan(own + earlier)
+    own, earlier = own[called], earlier[called]
+    if len(own) > 2 and earlier.std() > TELLING_SPREAD:
+        slope, _ = np.polyfit(earlier, own, 1)
+        error = (own - slope * earlier).std() / earlier.std() / np.sqrt(len(own) - 2)
+        if slope + 2 * error < LEAST_SLOPE:
+            raise InputError(
+                f"{source} has no allele letters, and its frequencies do not follow those of {other} (slope "
+                f"{slope:.2f}): it seems to count other alleles, or to order the markers differently. Export "
+                "both in one way. If they are, and the populations differ this much, give --trust-coding."
+            )
+    log.warning(
+        "%s has no allele letters. It is taken to count the same alleles of the same markers as %s; "
+        "--trust-coding says that it does.",
+        source,
+        other,
+    )
 
 
 def _match(given: Markers, wanted: Markers) -> Integers:
@@ -137,4 +197,9 @@ def _orientation(counted: str, other: str, first: str, second: str) -> tuple[boo
                 return True, bool(swapped), complemented, ambiguous
         if not {counted, other} <= COMPLEMENT.keys():
             break
+    # Each side names one base, as in a .raw. Unless strands could explain it, they are the marker's two.
+    ours, theirs = {counted, other} - {UNKNOWN_ALLELE}, {first, second} - {UNKNOWN_ALLELE}
+    bases = ours | theirs
+    if len(ours) == len(theirs) == 1 and bases <= COMPLEMENT.keys() and COMPLEMENT[min(bases)] not in bases:
+        return True, (counted == UNKNOWN_ALLELE) == (first == UNKNOWN_ALLELE), False, False
     return False, False, False, False

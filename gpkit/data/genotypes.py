@@ -5,11 +5,12 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from gpkit.data.labels import texts
-from gpkit.numerics.arrays import Integers, Texts
+from gpkit.numerics.arrays import Flags, Integers, Texts
 from gpkit.numerics.packed import Calls
 
 UNKNOWN_ALLELE = "0"
 NO_NAME = "."
+NO_LETTERS = ("counted", "other")  # the alleles of a format that names none
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,25 @@ class Markers:
 
     def __len__(self) -> int:
         return len(self.name)
+
+    @classmethod
+    def unmapped(cls, names: Texts, alleles: tuple[Texts, Texts] | None = None) -> "Markers":
+        chromosome, *no_letters = (np.full(len(names), own, object) for own in ("0", *NO_LETTERS))
+        return cls(names, chromosome, np.zeros(len(names), np.int64), *(alleles or no_letters))
+
+    @classmethod
+    def numbered(cls, count: int) -> "Markers":
+        """For a file without names. They hold the count, so that they match no file of another width."""
+        return cls.unmapped(texts(f"{number}_of_{count}" for number in range(1, count + 1)))
+
+    @property
+    def lettered(self) -> bool:
+        return bool(self.allele[0] != NO_LETTERS[0])
+
+    @property
+    def arbitrary_alleles(self) -> bool:
+        """Whether two files may mean different alleles by the same name, as with PLINK's 1 and 2."""
+        return not self.lettered or {*self.allele, *self.other_allele} <= {UNKNOWN_ALLELE, "1", "2"}
 
     def select(self, markers: Integers) -> "Markers":
         return Markers(*(getattr(self, column.name)[markers] for column in fields(self)))
@@ -40,6 +60,14 @@ class Markers:
 
 
 @dataclass(frozen=True)
+class Panels:
+    """The markers on which the animals of merged files were typed."""
+
+    of_animal: Integers
+    typed: Flags  # panels x markers
+
+
+@dataclass(frozen=True)
 class Genotypes:
     """What every genotype reader returns."""
 
@@ -48,15 +76,34 @@ class Genotypes:
     families: Texts
     markers: Markers
     calls: Calls
+    panels: Panels | None = None  # None if all animals were typed on all markers
+    multiallelic: tuple[str, ...] = ()  # the markers that the reader left out
+
+    def markers_typed(self) -> Integers:
+        """For each animal."""
+        if not self.panels:
+            return np.full(len(self.ids), len(self.markers))
+        return self.panels.typed.sum(axis=1)[self.panels.of_animal]
+
+    def animals_typed(self) -> Integers:
+        """For each marker."""
+        if not self.panels:
+            return np.full(len(self.markers), len(self.ids))
+        return np.bincount(self.panels.of_animal, minlength=len(self.panels.typed)) @ self.panels.typed
 
     def select_animals(self, animals: Integers) -> "Genotypes":
         if np.array_equal(animals, np.arange(len(self.ids))):
             return self
         calls = self.calls.select_animals(animals)
-        return replace(self, ids=self.ids[animals], families=self.families[animals], calls=calls)
+        panels = self.panels and Panels(self.panels.of_animal[animals], self.panels.typed)
+        return replace(
+            self, ids=self.ids[animals], families=self.families[animals], calls=calls, panels=panels
+        )
 
     def select_markers(self, markers: Integers) -> "Genotypes":
-        return replace(self, markers=self.markers.select(markers), calls=self.calls.select_markers(markers))
+        calls = self.calls.select_markers(markers)
+        panels = self.panels and Panels(self.panels.of_animal, self.panels.typed[:, markers])
+        return replace(self, markers=self.markers.select(markers), calls=calls, panels=panels)
 
 
 def plain_chromosomes(names: Texts) -> Texts:

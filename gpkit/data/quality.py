@@ -8,7 +8,8 @@ import numpy as np
 from gpkit.data.findings import Findings
 from gpkit.data.genotypes import Genotypes
 from gpkit.numerics.arrays import Flags, Floats, Integers
-from gpkit.numerics.packed import MISSING, Calls
+from gpkit.numerics.dosages import needs_calls
+from gpkit.numerics.packed import MISSING, Calls, frequencies_of
 from gpkit.runtime.errors import InputError
 
 ROUNDING = 1e-12  # a rate that equals its limit passes
@@ -29,12 +30,22 @@ class Limits:
     hwe: float
 
 
+def animal_call_rates(genotypes: Genotypes) -> Floats:
+    """Among the markers of each animal's own panel."""
+    calls = genotypes.calls.checked()
+    called = calls.markers - (0 if calls.complete else calls.missing_per_animal())
+    return called / np.maximum(genotypes.markers_typed(), 1)
+
+
+def marker_call_rates(genotypes: Genotypes) -> Floats:
+    """Among the animals whose panel has the marker."""
+    called = len(genotypes.ids) - genotypes.calls.tally()[:, MISSING]
+    return called / np.maximum(genotypes.animals_typed(), 1)
+
+
 def well_called(genotypes: Genotypes, limit: Limit, findings: Findings) -> Flags:
     """The animals that reach the call rate. One without any call never does."""
-    calls = genotypes.calls.checked()
-    if calls.complete:
-        return np.ones(calls.animals, bool)
-    rate = 1 - calls.missing_per_animal() / calls.markers
+    rate = animal_call_rates(genotypes)
     low = (rate < limit.value - ROUNDING) | (rate == 0)
     findings.removed("animal", genotypes.ids[low], "low call rate", rate[low])
     return ~low
@@ -48,8 +59,7 @@ def without_poor_animals(genotypes: Genotypes, limit: Limit, findings: Findings)
 
 def without_poor_markers(genotypes: Genotypes, limits: Limits, findings: Findings) -> Genotypes:
     tally, labels = genotypes.calls.tally(), genotypes.markers.labels()
-    rate = 1 - tally[:, MISSING] / len(genotypes.ids)
-    frequency = (tally[:, 1] + 2 * tally[:, 2]) / np.maximum(2 * tally[:, :MISSING].sum(axis=1), 1)
+    rate, frequency = marker_call_rates(genotypes), np.nan_to_num(frequencies_of(tally))
     minor = np.minimum(frequency, 1 - frequency)
     called_enough = rate >= limits.marker_call_rate.value - ROUNDING
     refuse_losing_most(
@@ -61,6 +71,8 @@ def without_poor_markers(genotypes: Genotypes, limits: Limits, findings: Finding
         ("low minor allele frequency", minor >= limits.maf - ROUNDING, minor),
     ]
     if limits.hwe:
+        if not genotypes.calls.whole:
+            raise needs_calls("--hwe")
         probability = hardy_weinberg(tally, frequency)
         rules.append(("out of Hardy-Weinberg proportions", probability >= limits.hwe, probability))
     kept = np.ones(len(labels), bool)

@@ -1,0 +1,198 @@
+"""Several sets of genotypes as one: more animals, more markers, or both."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from gpkit.data.alignment import Alignment, align, check_coding, check_naming
+from gpkit.data.collecting import BLOCK_CALLS, check_size, collected
+from gpkit.data.findings import Findings
+from gpkit.data.genotypes import UNKNOWN_ALLELE, Genotypes, Markers, Panels, plain_chromosomes
+from gpkit.data.labels import texts
+from gpkit.numerics.arrays import Array, Flags, Integers
+from gpkit.numerics.packed import MISSING, frequencies_of
+from gpkit.runtime.budget import spans
+from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.progress import log
+
+FEW_MARKERS = 0.9  # of the merged ones: animals with a smaller share get a warning
+
+
+@dataclass(frozen=True)
+class Part:
+    """One set, and for each merged marker its own marker (or -1) and whether that counts the other allele."""
+
+    genotypes: Genotypes
+    source: Integers
+    swapped: Flags
+
+    def widened(self, markers: int) -> "Part":
+        added = (0, markers - len(self.source))
+        return Part(
+            self.genotypes, np.pad(self.source, added, constant_values=-1), np.pad(self.swapped, added)
+        )
+
+
+def merged(sets: Sequence[Genotypes], findings: Findings, trust_coding: bool = False) -> Genotypes:
+    if len(sets) == 1:
+        return sets[0]
+    markers, parts = _merged_markers([_with_an_allele(own) for own in sets], findings, trust_coding)
+    has = np.array([part.source >= 0 for part in parts])
+    columns, members = _merged_animals(parts, has, markers)
+    ids, families = np.empty((2, len(members)), object)
+    for part, own in zip(parts, columns, strict=True):
+        ids[own], families[own] = part.genotypes.ids, part.genotypes.families
+    source = " + ".join(own.source for own in sets)
+    check_size(source, len(markers), len(ids), sum(own.calls.packed.nbytes for own in sets))
+    calls = collected(source, _merged_blocks(parts, columns, len(markers), len(ids)))
+    kinds = {own: index for index, own in enumerate(dict.fromkeys(members))}
+    typed = np.array([has[list(own)].any(axis=0) for own in kinds])
+    panels = Panels(np.array([kinds[own] for own in members]), typed)
+    share = typed.mean(axis=1)[panels.of_animal]
+    if (few := share < FEW_MARKERS).any():
+        findings.flagged("animal", ids[few], "typed on a part of the merged markers", share[few])
+        log.warning(
+            "%d animals were typed on as little as %.0f%% of the merged markers. The rest is filled with "
+            "means, which shrinks their values. Impute them, or keep the shared markers with --extract.",
+            few.sum(),
+            100 * share.min(),
+        )
+    return Genotypes(source, ids, families, markers, calls, None if typed.all() else panels)
+
+
+def _with_an_allele(genotypes: Genotypes) -> Genotypes:
+    """A marker of which a file names no allele cannot be aligned, and must not hide the others' calls."""
+    markers = genotypes.markers
+    named = (markers.allele != UNKNOWN_ALLELE) | (markers.other_allele != UNKNOWN_ALLELE)
+    if not named.any():
+        raise InputError(f"{genotypes.source} names no alleles, so it cannot be merged.")
+    return genotypes.select_markers(np.flatnonzero(named))
+
+
+def _merged_markers(
+    sets: Sequence[Genotypes], findings: Findings, trust_coding: bool
+) -> tuple[Markers, list[Part]]:
+    markers = sets[0].markers
+    parts = [Part(sets[0], np.arange(len(markers)), np.zeros(len(markers), bool))]
+    for own in sets[1:]:
+        check_naming(own, markers, sets[0].source)
+        alignment = align(own.markers, markers)
+        _check_agreement(own, markers, alignment, findings)
+        shared = np.flatnonzero(alignment.source >= 0)
+        if len(shared) and markers.arbitrary_alleles:
+            calls = own.calls.realigned(alignment.source[shared], alignment.swapped[shared])
+            frequency = _earlier_frequencies(parts, shared)
+            check_coding(own.source, calls, frequency, sets[0].source, trust_coding)
+        new = np.setdiff1d(np.arange(len(own.markers)), alignment.partner)
+        markers = _joined(_with_both_alleles(markers, own.markers, alignment), own.markers.select(new))
+        parts = [part.widened(len(markers)) for part in parts]
+        parts.append(Part(own, np.append(alignment.source, new), np.pad(alignment.swapped, (0, len(new)))))
+    return markers, parts
+
+
+def _earlier_frequencies(parts: list[Part], markers: Integers) -> Array:
+    tally = sum(
+        part.genotypes.calls.realigned(part.source[markers], part.swapped[markers]).tally() for part in parts
+    )
+    return frequencies_of(np.asarray(tally))
+
+
+def _check_agreement(own: Genotypes, markers: Markers, alignment: Alignment, findings: Findings) -> None:
+    paired = np.flatnonzero(alignment.partner >= 0)
+    if not len(paired):
+        return
+    labels = markers.labels()
+    here = plain_chromosomes(own.markers.chromosome[alignment.partner[paired]])
+    there = plain_chromosomes(markers.chromosome[paired])
+    if (moved := (here != there) & (here != "0") & (there != "0")).mean() > 0.5:
+        raise InputError(
+            f"{own.source} has {some(labels[paired[moved]], 3)} on other chromosomes than the files before "
+            "it. Give different markers different names, and spell the chromosomes one way."
+        )
+    if (clashing := alignment.reason["other alleles"]).sum() > max(0.1 * len(paired), 1):
+        raise InputError(
+            f"{own.source} has other alleles than the files before it at {clashing.sum():,} of "
+            f"{len(paired):,} shared markers: {some(labels[clashing], 3)}. Export all in one allele coding."
+        )
+    log.info("Markers of %s: %s", own.source, alignment.summary())
+    for why, flags in alignment.reason.items():
+        lost = flags & (alignment.partner >= 0)
+        findings.flagged("marker", labels[lost], f"{why} in {own.source}, whose calls are left out")
+    alignment.flag_ambiguous(labels, findings)
+
+
+def _with_both_alleles(markers: Markers, given: Markers, alignment: Alignment) -> Markers:
+    """A batch that lacks an allele cannot name it, but a later one may."""
+    letters = given.allele[alignment.source], given.other_allele[alignment.source]
+    counted, other = np.where(alignment.swapped, letters[::-1], letters)
+    found = alignment.source >= 0
+    return replace(
+        markers,
+        allele=np.where(found & (markers.allele == UNKNOWN_ALLELE), counted, markers.allele),
+        other_allele=np.where(found & (markers.other_allele == UNKNOWN_ALLELE), other, markers.other_allele),
+    )
+
+
+def _joined(first: Markers, second: Markers) -> Markers:
+    return Markers(*(np.append(getattr(first, own.name), getattr(second, own.name)) for own in fields(first)))
+
+
+def _merged_animals(
+    parts: list[Part], has: Flags, markers: Markers
+) -> tuple[list[Integers], list[tuple[int, ...]]]:
+    """Each part's animals among the merged ones, and each merged animal's parts.
+
+    An ID that comes with new markers is the same sample. With the same markers it is a second one.
+    """
+    shared = np.array([[np.count_nonzero(first & second) for second in has] for first in has])
+    members: list[tuple[int, ...]] = []
+    samples: dict[str, list[int]] = {}
+    columns, linked = [], shared > 0
+    for index, part in enumerate(parts):
+        own, met = [], set[int]()
+        apart = set(np.flatnonzero(shared[index] == 0).tolist())
+        for animal in part.genotypes.ids:
+            earlier = samples.setdefault(animal, [])
+            met.update(*(members[column] for column in earlier))
+            column = next((own for own in earlier if apart.issuperset(members[own])), len(members))
+            if column == len(members):
+                earlier.append(column)
+                members.append(())
+            members[column] += (index,)
+            own.append(column)
+        columns.append(np.array(own))
+        for other in met:
+            linked[index, other] = linked[other, index] = True
+            if 0 < shared[index, other] < min(shared[index, index], shared[other, other]) / 10:
+                raise InputError(
+                    f"{parts[other].genotypes.source} and {part.genotypes.source} have animals in common, "
+                    f"and also the markers {some(markers.labels()[has[index] & has[other]], 3)}. "
+                    "Keep each of these markers in one file."
+                )
+    _refuse_unlinked(linked, texts(part.genotypes.source for part in parts))
+    return columns, members
+
+
+def _refuse_unlinked(linked: Flags, sources: Array) -> None:
+    reached = linked[0]
+    for _ in sources:
+        reached = linked[reached].any(axis=0)
+    if not reached.all():
+        raise InputError(
+            f"{some(sources[~reached])} and {some(sources[reached])} have no marker and no animal in common. "
+            "Batches need the same marker names or positions, and chromosomes the same IDs."
+        )
+
+
+def _merged_blocks(parts: list[Part], columns: list[Integers], markers: int, animals: int) -> Iterator[Array]:
+    kind = np.uint8 if all(part.genotypes.calls.whole for part in parts) else np.float32
+    for rows in spans(markers, 4 * BLOCK_CALLS // animals):
+        block = np.full((rows.stop - rows.start, animals), MISSING, kind)
+        for part, own in zip(parts, columns, strict=True):
+            if len(present := np.flatnonzero(part.source[rows] >= 0)):
+                calls = part.genotypes.calls.realigned(
+                    part.source[rows][present], part.swapped[rows][present]
+                )
+                block[np.ix_(present, own)] = calls.unpack()
+        yield block
