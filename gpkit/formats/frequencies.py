@@ -34,9 +34,7 @@ def read_frequencies(path: Path, wanted: Markers, encoding: str | None = None) -
     for cell in table.text(column)[(frequency < 0) | (frequency > 1)]:
         raise table.error(column, cell, "is not a frequency between 0 and 1")
     others = table.text(other) if table.has(other) else unknown
-    alignment = align(
-        Markers(table.text(name), unknown, np.zeros(len(table), int), table.text(allele), others), wanted
-    )
+    alignment = align(Markers.unmapped(table.text(name), (table.text(allele), others)), wanted)
     own = np.where(alignment.source >= 0, frequency[alignment.source], np.nan)
     if (lacking := np.isnan(own)).any():
         raise InputError(

@@ -1,27 +1,86 @@
-"""The genotype formats, by extension."""
+"""The genotype formats, and how to tell them apart. A reader is imported only when its format is met."""
 
-from collections.abc import Callable
+import re
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from gpkit.data.genotypes import Genotypes
-from gpkit.formats import plink
 from gpkit.runtime.errors import InputError
+
+if TYPE_CHECKING:  # the command line lists the formats, and must start without numpy
+    from gpkit.data.genotypes import Genotypes
+
+ILLUMINA_CODINGS = ("top", "forward", "plus", "ab", "design")
+COMPRESSED = (".gz", ".bgz", ".zst")
+PLAIN_TEXT = (".txt", ".csv", ".tsv", ".dat", ".geno", ".snp", "")
+
+
+class Reading(NamedTuple):
+    """What the user says about the files."""
+
+    encoding: str | None = None
+    missing: tuple[str, ...] = ()
+    illumina_alleles: str | None = None
 
 
 class GenotypeFormat(NamedTuple):
-    read: Callable[[Path, str | None], Genotypes]
-    files: Callable[[Path], list[Path]]  # the named one and its companions
+    reader: str  # module.function
+    extension: str | None = None
+    first_line: bytes | None = None  # a pattern for its start
+    companions: tuple[str, ...] = ()
+
+    def read(self, path: Path, reading: Reading) -> "Genotypes":
+        module, function = self.reader.split(".")
+        return getattr(import_module(f"gpkit.formats.{module}"), function)(path, reading)
+
+    def files(self, path: Path) -> list[Path]:
+        """The named one and its companions."""
+        return [path, *(companion(path, suffix) for suffix in self.companions)]
 
 
-FORMATS = {".bed": GenotypeFormat(plink.read_bed, plink.files_of)}
+FORMATS = {
+    "bed": GenotypeFormat("plink.read_bed", ".bed", companions=(".bim", ".fam")),
+    "pgen": GenotypeFormat("pgen.read_pgen", ".pgen", companions=(".pvar", ".psam")),
+    "ped": GenotypeFormat("ped.read_ped", ".ped", companions=(".map",)),
+    "raw": GenotypeFormat("numeric.read_raw", ".raw", rb"#?(FID\s+)?IID\s+(SID\s+)?PAT\s+MAT\s"),
+    "traw": GenotypeFormat("numeric.read_traw", ".traw", rb"CHR\s+SNP\s+\(C\)M\s"),
+    "vcf": GenotypeFormat("vcf.read_vcf", ".vcf", rb"##fileformat=VCF|#CHROM\t"),
+    "bcf": GenotypeFormat("bcf.read_bcf", ".bcf"),
+    "hapmap": GenotypeFormat("hapmap.read_hapmap", ".hmp", rb'(?i)"?rs[#.]?"?[\s,;]+"?alleles'),
+    "finalreport": GenotypeFormat("finalreport.read_finalreport", None, rb"\[(Header|Data)\]|.*Allele1 - "),
+    "blupf90": GenotypeFormat("blupf90.read_blupf90", None, rb"\s*[^\s,;]+\s+[0-9][0-9.]+\s*$"),
+    "table": GenotypeFormat("numeric.read_numeric", None, rb""),
+}
 
 
-def format_of(path: Path) -> GenotypeFormat:
-    for extension, own in FORMATS.items():
-        if path.name.lower().endswith(extension):
+def format_of(path: Path, name: str | None = None) -> GenotypeFormat:
+    """The named format, else that of the extension, else that of the first line."""
+    if name:
+        return FORMATS[name]
+    extension = _uncompressed(path).suffix.lower()
+    for own in FORMATS.values():
+        if own.extension == extension:
             return own
-    raise InputError(
-        f"{path} does not end in {', '.join(FORMATS)}. Name the .bed itself or give its prefix to --bfile; "
-        "plink2 --make-bed converts other formats."
+    if extension not in PLAIN_TEXT:
+        known = ", ".join(own.extension for own in FORMATS.values() if own.extension)
+        raise InputError(
+            f"{path} does not end in {known}, .txt or .csv. Name the file that holds the calls, or give its "
+            "format with --geno-format."
+        )
+    from gpkit.formats.lines import first_line, lines_of
+
+    line = first_line(path, lines_of(path))[1]
+    return next(
+        own for own in FORMATS.values() if own.first_line is not None and re.match(own.first_line, line)
     )
+
+
+def companion(path: Path, suffix: str) -> Path:
+    """The file of the same set with this suffix, which may be compressed."""
+    plain = _uncompressed(path)
+    plain = plain.with_suffix(suffix.upper() if plain.suffix.isupper() else suffix)
+    return next(filter(Path.exists, (Path(f"{plain}{own}") for own in ("", *COMPRESSED))), plain)
+
+
+def _uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path

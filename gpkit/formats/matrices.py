@@ -6,13 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpkit.data.labels import repeated, texts
-from gpkit.formats.text import read_text, unreadable
+from gpkit.formats.stored_matrices import INVERSE_MARK, matrix_files, read_stored
 from gpkit.numerics.arrays import Floats, Texts
-from gpkit.numerics.dense import mirrored
-from gpkit.runtime.budget import require_memory, spans
-from gpkit.runtime.errors import InputError, some
-from gpkit.runtime.outputs import with_suffix
 
 PathFor = Callable[[str], Path]
 
@@ -26,39 +21,11 @@ class NamedMatrix:
     marker_counts: Callable[[], Iterable[Floats]] | None = None  # the rows of the lower triangle
 
 
-def gcta_files(prefix: Path) -> list[Path]:
-    """The user may name the prefix, or one of its files."""
-    stem = prefix.with_name(prefix.name.removesuffix(".grm.bin").removesuffix(".grm.id"))
-    return [with_suffix(stem, suffix) for suffix in (".grm.bin", ".grm.id")]
+def read_matrix(prefix: Path, encoding: str | None = None) -> NamedMatrix:
+    return NamedMatrix(*read_stored(prefix, encoding))
 
 
-def read_gcta(prefix: Path, encoding: str | None = None) -> NamedMatrix:
-    path, id_path = gcta_files(prefix)
-    rows = [line.split() for line in read_text(id_path, encoding).splitlines() if line.strip()]
-    rows = rows[1:] if rows and rows[0][0] in ("#FID", "#IID") else rows
-    ids, families = texts(row[min(len(row), 2) - 1] for row in rows), texts(row[0] for row in rows)
-    if (twice := repeated(ids)).any():
-        raise InputError(f"{id_path} has IDs that occur more than once: {some(dict.fromkeys(ids[twice]))}.")
-    count, needed = len(ids), 2 * len(ids) * (len(ids) + 1)
-    try:
-        if not count or path.stat().st_size != needed:
-            raise InputError(
-                f"{path} has {path.stat().st_size:,} bytes, but the {count:,} animals of {id_path} need "
-                f"{needed:,}. It is truncated, or the two are from different runs."
-            )
-        require_memory(8 * count**2, f"Reading {path}")
-        values = np.zeros((count, count), np.float32)
-        with path.open("rb") as file:
-            for row in range(count):
-                file.readinto(values[row, : row + 1].data)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    for band in spans(count, 256):
-        if not (finite := np.isfinite(values[band]).all(axis=1)).all():
-            raise InputError(
-                f"{path} has a value that is not a number in the row of {ids[band][~finite][0]}."
-            )
-    return NamedMatrix(ids, families, mirrored(values))
+gcta_files, read_gcta = matrix_files, read_matrix
 
 
 def write_gcta(path_for: PathFor, matrix: NamedMatrix) -> None:
@@ -76,7 +43,9 @@ def write_rel(path_for: PathFor, matrix: NamedMatrix) -> None:
 
 
 def write_npy(path_for: PathFor, matrix: NamedMatrix) -> None:
-    np.save(path_for(".npy"), matrix.values)
+    with path_for(".npy").open("wb") as file:
+        np.save(file, matrix.values)
+        file.write(INVERSE_MARK if matrix.inverse else b"")
     _write_ids(path_for(".npy.id"), matrix)
 
 

@@ -1,12 +1,15 @@
-"""PLINK's .bed, .bim and .fam."""
+"""PLINK's .bed, .bim, .fam and .map."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from gpkit.data.collecting import check_size
 from gpkit.data.genotypes import Genotypes, Markers
 from gpkit.data.table import Table
+from gpkit.formats.genotypes import Reading, companion
+from gpkit.formats.marker_rows import markers_of
 from gpkit.formats.text import read_text, unreadable
 from gpkit.numerics.arrays import Bytes, Integers, Texts
 from gpkit.numerics.packed import Calls
@@ -17,13 +20,10 @@ SUFFIXES = (".bed", ".bim", ".fam")
 FAM_COLUMNS = ("fid", "iid", "sire", "dam", "sex", "phenotype")
 
 
-def files_of(bed: Path) -> list[Path]:
-    return [bed, *(bed.with_suffix(own.upper() if bed.suffix.isupper() else own) for own in SUFFIXES[1:])]
-
-
-def read_bed(bed: Path, encoding: str | None = None) -> Genotypes:
-    _, bim, fam = files_of(bed)
+def read_bed(bed: Path, reading: Reading | None = None) -> Genotypes:
+    bim, fam, encoding = companion(bed, ".bim"), companion(bed, ".fam"), reading.encoding if reading else None
     animals, markers = read_fam(fam, encoding), _read_bim(bim, encoding)
+    check_size(str(bed), len(markers), len(animals))
     calls = Calls(_map_calls(bed, len(markers), len(animals)), len(animals))
     return Genotypes(str(bed), animals.text("iid"), animals.text("fid"), markers, calls)
 
@@ -64,24 +64,23 @@ def write_bed(
 
 def _read_bim(path: Path, encoding: str | None) -> Markers:
     cells, lines = _read_columns(path, encoding)
-    chromosome, name, *_, position, allele, other_allele = (column.copy() for column in cells.T)
-    try:
-        positions = position.astype(float)
-    except ValueError:
-        positions = Table(str(path), ("position",), position[:, None], lines).numbers("position")
-    return Markers(
-        name, chromosome, np.nan_to_num(positions).clip(-1e18, 1e18).astype(np.int64), allele, other_allele
-    )
+    return markers_of(path, cells[:, [0, 1, -3, -2, -1]], lines)
 
 
-def _read_columns(path: Path, encoding: str | None) -> tuple[Texts, Integers]:
-    """Five or six columns between blanks, and the line of each row."""
+def read_map(path: Path, encoding: str | None) -> Markers:
+    """It has no alleles."""
+    cells, lines = _read_columns(path, encoding, 4)
+    return markers_of(path, np.pad(cells[:, [0, 1, -1]], ((0, 0), (0, 2)), constant_values="0"), lines)
+
+
+def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[Texts, Integers]:
+    """The usual number of columns between blanks, or one fewer, and the line of each row."""
     text = read_text(path, encoding)
     widths = np.array([len(line.split()) for line in text.splitlines()], int)
     lines = np.flatnonzero(widths) + 1
     if not len(lines):
         raise InputError(f"{path} is empty.")
-    width = 5 if widths.max() == 5 else 6
+    width = usual - 1 if widths.max() == usual - 1 else usual
     for line in lines[widths[lines - 1] != width][:1]:
         raise InputError(
             f"{path}, line {line}: {widths[line - 1]} columns, where PLINK has {width}. Names hold no blanks."

@@ -1,43 +1,59 @@
 """Reading the genotypes that the options name, and selecting from them."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from gpkit.data.collecting import check_size
 from gpkit.data.genotypes import Genotypes
+from gpkit.data.merging import merged
 from gpkit.data.quality import Limit, Limits
 from gpkit.data.selection import NameList, Selection
 from gpkit.formats.delimited import read_names
-from gpkit.formats.genotypes import format_of
-from gpkit.runtime.budget import require_memory
+from gpkit.formats.genotypes import FORMATS, Reading, format_of
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.outputs import with_suffix
-from gpkit.runtime.progress import log
+from gpkit.runtime.progress import log, step
 from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.run import Run
 
 
-def genotype_path(options: GenotypeOptions) -> Path:
+def genotype_paths(options: GenotypeOptions) -> tuple[Path, ...]:
     if options.bfile:
-        return options.bfile if options.bfile.suffix == ".bed" else with_suffix(options.bfile, ".bed")
+        return (options.bfile if options.bfile.suffix == ".bed" else with_suffix(options.bfile, ".bed"),)
     if not options.geno:
         raise InputError("Give the genotypes, with --geno FILE or --bfile PREFIX.")
-    if len(options.geno) > 1:
-        raise InputError("Give one --geno. Merge the files first, as with plink --bmerge.")
-    return options.geno[0]
+    return options.geno
+
+
+def genotype_path(options: GenotypeOptions) -> Path:
+    """The .bed whose .fam holds the records of a run without --pheno."""
+    path, *others = genotype_paths(options)
+    if others or format_of(path, options.geno_format) is not FORMATS["bed"]:
+        raise InputError("Give the records with --pheno. Only those in the .fam of a single .bed need none.")
+    return path
 
 
 def read_genotypes(options: GenotypeOptions, run: Run) -> Genotypes:
     """Those that the user selects."""
-    path = genotype_path(options)
-    own = format_of(path)
+    sets = [_read_file(path, options, run) for path in genotype_paths(options)]
+    genotypes = merged(sets, run.findings, options.trust_coding)
+    del sets
+    run.summary["counts"] = {"animals_read": len(genotypes.ids), "markers_read": len(genotypes.markers)}
+    return selection(options, run).apply(genotypes, run.findings)
+
+
+def _read_file(path: Path, options: GenotypeOptions, run: Run) -> Genotypes:
+    own = format_of(path, options.geno_format)
     for file in own.files(path):
         run.reads(file)
-    genotypes = own.read(path, options.encoding)
-    log.info(
-        "Read %s: %s animals, %s markers", path, f"{len(genotypes.ids):,}", f"{len(genotypes.markers):,}"
-    )
-    run.summary["counts"] = {"animals_read": len(genotypes.ids), "markers_read": len(genotypes.markers)}
-    require_memory(2 * genotypes.calls.packed.nbytes, f"Reading {path}")
-    return selection(options, run).apply(genotypes, run.findings)
+    with step(f"Reading {path.name}"):
+        genotypes = own.read(path, Reading(options.encoding, options.missing, options.illumina_alleles))
+    calls = genotypes.calls.rounded() if options.hard_calls else genotypes.calls
+    counts = f"{calls.animals:,} animals, {calls.markers:,} markers{'' if calls.whole else ', as dosages'}"
+    log.info("Read %s: %s", path, counts)
+    run.findings.removed("marker", genotypes.multiallelic, "more than two alleles")
+    check_size(str(path), calls.markers, calls.animals, calls.packed.nbytes)
+    return replace(genotypes, calls=calls)
 
 
 def selection(options: GenotypeOptions, run: Run) -> Selection:

@@ -3,6 +3,7 @@
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
+from gpkit.formats.genotypes import FORMATS, ILLUMINA_CODINGS
 from gpkit.model.spec import KINDS
 from gpkit.workflows.settings import (
     COLUMN,
@@ -53,9 +54,15 @@ class GenotypeOptions(TableOptions):
     """Genotypes"""
 
     geno: tuple[Path, ...] = option(
-        FILES, "A PLINK .bed, with its .bim and .fam beside it.", rivals="genotypes"
+        FILES, "A .bed, .pgen, .ped, VCF or other file. Repeat it to merge several.", rivals="genotypes"
     )
-    bfile: Path | None = option(PREFIX, "The same, named as in PLINK.", rivals="genotypes")
+    bfile: Path | None = option(PREFIX, "A .bed, .bim and .fam, named as in PLINK.", rivals="genotypes")
+    geno_format: str | None = option(choice(FORMATS), "By default told by the extension or the content.")
+    illumina_alleles: str | None = option(
+        choice(ILLUMINA_CODINGS), "The coding to take from a FinalReport. By default the first that it has."
+    )
+    hard_calls: bool = option(SWITCH, "Round dosages to 0, 1 and 2.")
+    trust_coding: bool = option(SWITCH, "Files without allele letters all count the same alleles.")
     animals: Path | None = option(FILE, "A table of the animals' attributes, such as their population.")
     pedigree: Path | None = option(FILE, "A table of animal, sire and dam.")
     population: str | None = option(COLUMN, "Each animal's line or breed. Values are within populations.")

@@ -1,0 +1,76 @@
+"""The descriptions of markers, from the cells in which the formats hold them."""
+
+from array import array
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gpkit.data.genotypes import NO_NAME, UNKNOWN_ALLELE, Genotypes, Markers
+from gpkit.data.table import Table
+from gpkit.formats.lines import split_names
+from gpkit.numerics.arrays import Flags, Integers, Texts
+from gpkit.numerics.packed import Calls
+from gpkit.runtime.errors import InputError
+
+
+class MarkerRows:
+    """Gathers them from a streamed file, without an object for each cell."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path, self.encoding = path, encoding
+        self.cells, self.lines, self.several = bytearray(), array("q"), bytearray()
+
+    def add(
+        self, line: int, chromosome: bytes, name: bytes, position: bytes, allele: bytes, other: bytes
+    ) -> None:
+        self.cells += b"\n".join((chromosome, name, position, allele, other, b""))
+        self.lines.append(line)
+        self.several.append(b"," in allele or b"," in other)
+
+    def markers(self) -> Markers:
+        cells = np.array(split_names(self.path, self.cells, self.encoding)[:-1], object)
+        if len(cells) != 5 * len(self.lines):
+            raise InputError(f"{self.path} is not in {self.encoding}. Drop --encoding, or correct it.")
+        return markers_of(self.path, cells.reshape(-1, 5), np.array(self.lines))
+
+    def genotypes(self, ids: Texts, calls: Calls, families: Texts | None = None) -> Genotypes:
+        """Without the markers that list several alleles in one cell."""
+        genotypes = genotypes_of(self.path, ids, self.markers(), calls, families)
+        return without_multiallelic(genotypes, np.array(self.several, bool))
+
+
+def markers_of(path: Path, cells: Texts, lines: Integers) -> Markers:
+    """From the columns chromosome, name, position, counted allele and other allele."""
+    chromosome, name, position, allele, other = (column.copy() for column in cells.T)
+    try:
+        positions = position.astype(float)
+    except ValueError:
+        positions = Table(str(path), ("position",), position[:, None], lines).numbers("position")
+    name[name == ""] = NO_NAME
+    for letters in (allele, other):
+        letters[letters == "."] = UNKNOWN_ALLELE
+    return Markers(
+        name, chromosome, np.nan_to_num(positions).clip(-1e18, 1e18).astype(np.int64), allele, other
+    )
+
+
+def genotypes_of(
+    path: Path, ids: Texts, markers: Markers, calls: Calls, families: Texts | None = None
+) -> Genotypes:
+    if len(ids) != calls.animals or (ids == "").any():
+        raise InputError(f"{path} has an animal without an ID.")
+    return Genotypes(
+        str(path), ids, np.full(len(ids), "0", object) if families is None else families, markers, calls
+    )
+
+
+def without_multiallelic(genotypes: Genotypes, several: Flags) -> Genotypes:
+    if not several.any():
+        return genotypes
+    if several.all():
+        raise InputError(
+            f"Every marker of {genotypes.source} has more than two alleles, so none can be used."
+        )
+    labels = tuple(genotypes.markers.labels()[several])
+    return replace(genotypes.select_markers(np.flatnonzero(~several)), multiallelic=labels)

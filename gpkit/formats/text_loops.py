@@ -1,0 +1,154 @@
+"""The loops over the bytes of genotype text. They are compiled only for large files.
+
+Compiled loops check no index, so each compares with the length of its text and of its output itself.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpkit.formats.genotypes import COMPRESSED
+from gpkit.numerics.arrays import Array, Bytes, Flags, Floats, Integers
+from gpkit.numerics.packed import MISSING
+
+COMPILED_BYTES = 2**20  # a smaller file is read before numba has loaded
+TAB, BLANK, COMMA, MINUS, DOT, SLASH, ZERO, COLON, BAR, LETTER_A, LETTER_N = b"\t ,-./0:|AN"
+HAPLOID = 4  # added to the count of a VCF call with one allele
+UNUSUAL = -1  # a cell that is left to the caller
+
+
+def loop_for(path: Path, loop: Callable[..., Any]) -> Callable[..., Any]:
+    size = path.stat().st_size if path.is_file() else COMPILED_BYTES
+    return _compiled(loop) if size * (16 if path.suffix in COMPRESSED else 1) >= COMPILED_BYTES else loop
+
+
+@cache
+def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
+    from gpkit.numerics.simd import compiled
+
+    return compiled(loop)
+
+
+def vcf_calls(text: bytes, highest: int, out: Bytes) -> int:
+    """The GT that starts each cell. Returns the number of cells, or -1 - the first that is no call."""
+    end, at, cell = len(text), 0, 0
+    while at < end:
+        while at + 3 < end and cell < len(out):  # a run of plain diploid calls
+            first, mark, second = text[at] - ZERO, text[at + 1], text[at + 2] - ZERO
+            plain = ((first | second) & ~highest == 0) & ((mark == SLASH) | (mark == BAR))
+            if not (plain & (text[at + 3] == TAB)):
+                break
+            out[cell] = first + second
+            at, cell = at + 4, cell + 1
+        alleles, copies, called, mark = 0, 0, True, SLASH
+        while mark == SLASH or mark == BAR:  # noqa: SIM109
+            allele = text[at] - ZERO if at < end else -1
+            if allele == DOT - ZERO:
+                called = False
+            elif allele < 0 or allele > highest:
+                return -1 - cell
+            mark = text[at + 1] if at + 1 < end else TAB
+            alleles, copies, at = alleles + 1, copies + allele, at + 2
+        if alleles > 2 or (mark != TAB and mark != COLON):
+            return -1 - cell
+        while at <= end and text[at - 1] != TAB:
+            at += 1
+        if cell < len(out):
+            out[cell] = MISSING if not called else copies if alleles == 2 else HAPLOID + 2 * copies
+        cell += 1
+    return cell
+
+
+def dosages(text: bytes, separator: int, field: int, lowest: int, out: Floats) -> tuple[int, int]:
+    """Each cell's number above `lowest`. Returns the number of cells, and how many are UNUSUAL.
+
+    A blank as the separator stands for any run of blanks and tabs. Colons part a cell's fields, unless
+    `field` is negative.
+    """
+    end, at, cell, unusual = len(text), 0, 0, 0
+    second_separator = TAB if separator == BLANK else separator
+    while at <= end:
+        while at < end and (text[at] == BLANK or (text[at] == TAB and separator == BLANK)):
+            at += 1
+        if at == end and separator == BLANK:
+            break
+        start, stop, colons = at if field <= 0 else end, end, 0
+        while at < end and text[at] != separator and text[at] != second_separator:
+            if text[at] == COLON:
+                colons += 1
+                start, stop = at + 1 if colons == field else start, at if colons == field + 1 else stop
+            at += 1
+        stop, at = min(stop, at), at + 1
+        size = stop - start
+        value, digits, divisor, plain = 0.0, 0, 0.0, size < 30
+        for place in range(start, stop if plain else start):
+            digit = text[place] - ZERO
+            if 0 <= digit <= 9:
+                value, digits, divisor = 10 * value + digit, digits + 1, 10 * divisor
+            elif divisor == 0 and (text[place] == DOT or (text[place] == COMMA and field < 0)):
+                divisor = 1.0
+            elif place > start or text[place] != MINUS:
+                plain = False
+        if plain and digits:
+            value = (-value if text[start] == MINUS else value) / max(divisor, 1.0) - lowest
+            value = value if 0 <= value <= 2 else UNUSUAL
+        elif size <= 0 or (size == 1 and text[start] == DOT):
+            value = MISSING
+        else:
+            value = (
+                MISSING if size == 2 and text[start] == LETTER_N and text[start + 1] == LETTER_A else UNUSUAL
+            )
+        if cell < len(out):
+            out[cell] = value
+            unusual += value == UNUSUAL
+        cell += cell < len(out) or size > 0  # empty cells may trail
+    return cell, unusual
+
+
+def spaced_letters(text: bytes, out: Bytes) -> bool:
+    """Whether the text is just enough letters with one blank or tab between them, which go to `out`."""
+    if len(text) != 2 * len(out) - 1:
+        return False
+    wrong = text[len(text) - 1] <= BLANK
+    for place in range(len(out) - 1):
+        letter, gap = text[2 * place], text[2 * place + 1]
+        out[place] = letter
+        wrong |= (letter <= BLANK) | ((gap != BLANK) & (gap != TAB))
+    out[len(out) - 1] = text[len(text) - 1]
+    return not wrong
+
+
+def count_alleles(letters: Array, marker_of: Integers, no_call: Flags, alleles: Integers, out: Bytes) -> None:
+    """The copies of its marker's first allele in each pair of letters. A half call is MISSING.
+
+    `alleles` is markers x 3, and gains each letter that is new to its marker. Zero is a free place.
+    """
+    for call in range(len(out)):
+        marker, left, right = marker_of[call], letters[2 * call], letters[2 * call + 1]
+        first, second = alleles[marker, 0], alleles[marker, 1]
+        if not (
+            ((left == first) | (left == second))
+            & ((right == first) | (right == second))
+            & (left > 0)
+            & (right > 0)
+        ):
+            if no_call[min(left, 255)] or no_call[min(right, 255)]:
+                out[call] = MISSING
+                continue
+            for letter in (left, right):
+                place = 0
+                while place < 2 and alleles[marker, place] != 0 and alleles[marker, place] != letter:
+                    place += 1
+                alleles[marker, place] = letter
+            first = alleles[marker, 0]
+        out[call] = int(left == first) + int(right == first)
+
+
+def place_calls(animal_of: Integers, marker_of: Integers, counts: Bytes, halves: Bytes, taken: Flags) -> None:
+    """Store each count + 1 in its half of a byte of animals x markers, unless that is `taken` already."""
+    for call in range(len(counts)):
+        animal, byte, shift = animal_of[call], marker_of[call] // 2, 4 * (marker_of[call] % 2)
+        taken[call] = int(halves[animal, byte]) >> shift & 15 != 0
+        if not taken[call]:
+            halves[animal, byte] = int(halves[animal, byte]) | (int(counts[call]) + 1) << shift

@@ -1,0 +1,131 @@
+"""Genotypes in each text format, written without gpkit. `counts` is animals x markers, NaN for no call."""
+
+import numpy as np
+from herds import marker_map
+from numpy.testing import assert_allclose
+
+import gpkit
+from gpkit.formats.genotypes import Reading, format_of
+from gpkit.numerics.packed import MISSING
+
+VALUES = ["gebv", "reliability"]
+VCF_HEADER = """##fileformat=VCFv4.2
+##FORMAT=<ID=GT,Number=1,Type=String,Description="Call">
+##FORMAT=<ID=DS,Number=A,Type=Float,Description="Dosage">
+##FORMAT=<ID=DP,Number=1,Type=Integer,Description="Depth">
+""" + "".join(f"##contig=<ID={own}>\n" for own in range(1, 5))
+VCF_COLUMNS = "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT"
+HAPMAP_COLUMNS = "rs# alleles chrom pos strand assembly# center protLSID assayLSID panelLSID QCcode"
+
+
+def write(path, rows, separator="\t", top=""):
+    path.write_text(top + "".join(separator.join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def spelled(counts, *words):
+    """The words for 0, 1 and 2 copies of A, and for no call."""
+    return np.array(words)[np.nan_to_num(counts, nan=3).astype(int)]
+
+
+def numbers(counts, missing="NA"):
+    return np.where(np.isnan(counts), missing, np.char.mod("%g", counts))
+
+
+def by_marker(cells):
+    return zip(marker_map(cells.shape[1]).itertuples(), cells.T, strict=True)
+
+
+def ped(
+    folder, counts, ids, words=("G G", "G A", "A A", "0 0"), columns=("chromosome", "name", "cm", "position")
+):
+    write(folder / "g.map", marker_map(counts.shape[1])[list(columns)].to_numpy())
+    rows = ([0, own, 0, 0, 0, -9, *row] for own, row in zip(ids, spelled(counts, *words), strict=True))
+    return write(folder / "g.ped", rows, " ")
+
+
+def raw(folder, counts, ids, allele="A"):
+    header = ["FID IID PAT MAT SEX PHENOTYPE", *(marker_map(counts.shape[1]).name + f"_{allele}")]
+    rows = ([0, own, 0, 0, 0, -9, *row] for own, row in zip(ids, numbers(counts), strict=True))
+    return write(folder / "g.raw", [header, *rows], " ")
+
+
+def traw(folder, counts, ids):
+    header = ["CHR\tSNP\t(C)M\tPOS\tCOUNTED\tALT", *(f"0_{own}" for own in ids)]
+    rows = ([m.chromosome, m.name, 0, m.position, "A", "G", *row] for m, row in by_marker(numbers(counts)))
+    return write(folder / "g.traw", [header, *rows])
+
+
+def vcf_of_rows(folder, ids, rows):
+    return write(folder / "g.vcf", [[*VCF_COLUMNS.split(), *ids], *rows], top=VCF_HEADER)
+
+
+def vcf(folder, counts, ids, field="GT"):
+    cells = spelled(counts, "0/0", "1|0", "1/1", "./.") if field == "GT" else numbers(counts, ".")
+    rows = ([m.chromosome, m.position, m.name, *"GA...", field, *row] for m, row in by_marker(cells))
+    return vcf_of_rows(folder, ids, rows)
+
+
+def hapmap(folder, counts, ids, words=("GG", "AG", "AA", "NN"), listed="A/G"):
+    cells = by_marker(spelled(counts, *words))
+    rows = ([m.name, listed, m.chromosome, m.position, "+", *["NA"] * 6, *row] for m, row in cells)
+    return write(folder / "g.hmp.txt", [[*HAPMAP_COLUMNS.split(), *ids], *rows])
+
+
+def blupf90(folder, counts, ids):
+    rows = ([f"{own:<9}", "".join(row)] for own, row in zip(ids, spelled(counts, *"0125"), strict=True))
+    return write(folder / "g.txt", rows, " ")
+
+
+def finalreport(folder, counts, ids):
+    """Its lines are shuffled."""
+    top, ab = spelled(counts, "GG", "AG", "AA", "--"), spelled(counts, "BB", "AB", "AA", "--")
+    rows = [[ids[a], *ab[a, m], f"m{m}", 0.9, *top[a, m]] for a, m in np.ndindex(counts.shape)]
+    np.random.default_rng(0).shuffle(rows)
+    header = "[Header]\nGSGT Version,2\nContent,,x.bpm\n[Data]\n"
+    header += "Sample ID,Allele1 - AB,Allele2 - AB,SNP Name,GC Score,Allele1 - Top,Allele2 - Top\n"
+    return write(folder / "report.csv", rows, ",", header)
+
+
+def table(folder, counts, ids, separator=",", header=("id",), mark="."):
+    names = [[*header, *marker_map(counts.shape[1]).name]] if header is not None else []
+    rows = ([own, *row] for own, row in zip(ids, np.char.replace(numbers(counts), ".", mark), strict=True))
+    return write(folder / "g.csv", [*names, *rows], separator)
+
+
+WRITERS = {
+    "ped": ped,
+    "ped, joined": lambda *own: ped(*own, ("GG", "AG", "AA", "00"), ("chromosome", "name", "position")),
+    "ped, indels": lambda *own: ped(*own, ("GT GT", "A  GT", "A\tA", "0 A")),
+    "raw": raw,
+    "traw": traw,
+    "vcf": vcf,
+    "vcf, DS": lambda *own: vcf(*own, "DS"),
+    "hapmap": hapmap,
+    "hapmap, one letter": lambda *own: hapmap(*own, "GRAN", ""),
+    "hapmap, indels": lambda *own: hapmap(*own, "-0+N", "+/-"),
+    "blupf90": blupf90,
+    "finalreport": finalreport,
+    "table": table,
+    "table, centred": lambda folder, counts, ids: table(folder, counts - 1, ids, "\t"),
+    "table from R": lambda folder, counts, ids: table(folder, counts, [f'"{own}"' for own in ids], " ", ()),
+    "table, no header": lambda *own: table(*own, " ", None),
+}
+
+
+def read(path, **reading):
+    return format_of(path).read(path, Reading(**reading))
+
+
+def counts_of(genotypes):
+    values = genotypes.calls.unpack().T
+    return np.where(values == MISSING, np.nan, values)
+
+
+def fitted(herd, **options):
+    return gpkit.fit(**herd.options(**options))
+
+
+def assert_same_values(result, expected, tolerance=1e-5):
+    ours, theirs = (own.table("gebv").set_index("id")[VALUES] for own in (result, expected))
+    assert_allclose(ours, theirs.loc[ours.index], atol=tolerance)

@@ -1,0 +1,85 @@
+import genotype_files as files
+import numpy as np
+import pytest
+from genotype_files import assert_same_values, counts_of, fitted, read
+from herds import make_herd
+from numpy.testing import assert_allclose
+
+import gpkit
+from gpkit.data import collecting
+from gpkit.numerics.dosages import Dosages
+from gpkit.workflows import genotype_inputs
+
+
+def blurred(herd):
+    noise = np.random.default_rng(0).normal(0, 0.15, herd.counts.shape).clip(-0.4, 0.4)
+    return (herd.counts + noise).clip(0, 2).round(3)
+
+
+@pytest.mark.parametrize("name", ["raw", "traw", "vcf, DS", "table, centred", "commas"])
+def test_a_late_fraction_keeps_the_earlier_calls(herd, monkeypatch, name):
+    monkeypatch.setattr(collecting, "BLOCK_CALLS", 1000)
+    herd.counts[-1, -1] = 0.125
+    writer = files.WRITERS.get(name, lambda *own: files.table(*own, ";", mark=","))
+    assert_allclose(counts_of(read(writer(herd.folder, herd.counts, herd.ids))), herd.counts)
+
+
+@pytest.mark.parametrize("kind", ["vanraden", "standardized"])
+def test_relationships_and_their_scale_follow_the_definition(herd, either_kernel, kind):
+    dosages = blurred(herd)
+    geno, p = files.vcf(herd.folder, dosages, herd.ids, "DS"), np.nanmean(dosages, axis=0) / 2
+    centred, variance = np.nan_to_num(dosages - 2 * p), 2 * p * (1 - p)
+    expected = centred / (variance.sum() if kind == "vanraden" else variance * len(p)) @ centred.T
+    built = gpkit.build_grm(geno=geno, kind=kind, no_qc=True, format="npy,gcta", out=herd.folder / "m").files
+    assert_allclose(np.load(built[".npy"]), expected, atol=1e-6)
+    called = ~np.isnan(dosages) * 1.0
+    assert_allclose(
+        np.fromfile(built[".grm.N.bin"], "<f4"), (called @ called.T)[np.tril_indices(len(called))]
+    )
+    direct, stored = (
+        fitted(herd, geno=geno, kind=kind),
+        fitted(herd, geno=None, grm=built[".npy"], out="stored"),
+    )
+    assert_same_values(direct, stored, 1e-4)
+    assert_allclose(direct.table("variances").scale, stored.table("variances").scale, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"population": "line"}, {"model": "rbf"}, {"kind": "standardized"}])
+@pytest.mark.parametrize("shape", [(90, 160), (200, 40)])
+def test_predict_equals_fit(tmp_path, shape, options):
+    herd = make_herd(tmp_path, *shape)
+    dosages = blurred(herd)
+    dosages[:9] = herd.counts[:9]
+    fit = fitted(herd, geno=files.vcf(tmp_path, dosages, herd.ids, "DS"), **options)
+    for batch in (slice(9), slice(5, None, 3)):  # whole calls; dosages
+        geno = files.raw(tmp_path, 2 - dosages[batch], herd.ids[batch], "G")
+        given = {"geno": geno, "animals": herd.pheno(), "no_qc": True, "out": tmp_path / "new"}
+        assert_same_values(gpkit.predict(fit.files[".model"], **given), fit, 2e-5)
+
+
+def test_validation_is_the_same_for_calls_held_as_dosages(herd, monkeypatch):
+    def predictions():
+        result = gpkit.validate(**herd.options(model="gblup,rbf", population="line", kfold=3, bootstrap=100))
+        return result.table("predictions").predicted
+
+    def as_dosages(sets, *_):
+        calls = sets[0].calls
+        return genotype_inputs.replace(sets[0], calls=Dosages(calls.unpack().astype("f4"), calls.animals))
+
+    expected = predictions()
+    monkeypatch.setattr(genotype_inputs, "merged", as_dosages)
+    assert_allclose(predictions(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"hwe": 1e-6}, {"kind": "dominance"}, {"kind": "laplacian", "theta": 100}]
+)
+def test_what_needs_calls_refuses_dosages(herd, options):
+    def matrix(geno, **further):
+        result = gpkit.build_grm(geno=geno, format="npy", out=herd.folder / "m", **options, **further)
+        return np.load(result.files[".npy"])
+
+    geno = files.vcf(herd.folder, blurred(herd), herd.ids, "DS")
+    with pytest.raises(gpkit.InputError, match="--hard-calls"):
+        matrix(geno)
+    assert_allclose(matrix(geno, hard_calls=True), matrix(herd.geno))
