@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpkit.data.alignment import aligned
+from gpkit.data.alignment import aligned, check_coding
 from gpkit.data.genotypes import Genotypes
 from gpkit.data.labels import positions, texts
 from gpkit.data.populations import Membership, Profiles
@@ -18,8 +18,9 @@ from gpkit.data.quality import (
 )
 from gpkit.data.records import Attributes
 from gpkit.formats.frequencies import read_frequencies
-from gpkit.formats.matrices import gcta_files, read_gcta
+from gpkit.formats.matrices import read_matrix
 from gpkit.formats.model_file import read_base
+from gpkit.formats.stored_matrices import matrix_files
 from gpkit.model.observations import Animals
 from gpkit.model.spec import KINDS
 from gpkit.numerics.arrays import Floats, Integers, Texts
@@ -136,8 +137,8 @@ def candidate_cohort(options: GenotypeOptions, run: Run, base: Base, column: str
 def stored_cohort(options: RecordOptions, run: Run, attributes: Attributes) -> Cohort:
     assert options.grm
     _refuse_unused(options, MARKER_OPTIONS + GENOTYPE_OPTIONS, "--grm. Give it to build-grm")
-    path, _ = map(run.reads, gcta_files(options.grm))
-    matrix = read_gcta(options.grm, options.encoding)
+    path, _ = map(run.reads, matrix_files(options.grm))
+    matrix = read_matrix(options.grm, options.encoding)
     kept = genotype_inputs.selection(options, run).animals(matrix.ids, matrix.families, run.findings)
     listed, membership = matrix.ids[kept], None
     if options.population:
@@ -181,6 +182,8 @@ def _on_markers_of(
 ) -> Genotypes:
     """The call rate counts only the markers that both have."""
     genotypes, alignment = aligned(genotypes, base.markers, options.min_overlap, run.findings)
+    if base.markers.arbitrary_alleles:
+        check_coding(genotypes.source, genotypes.calls, base.frequency, "the model", options.trust_coding)
     run.summary["alignment"] = alignment.counts()
     shared = genotypes.select_markers(np.flatnonzero(alignment.source >= 0))
     limit = genotype_inputs.limit(options, "sample_call_rate")
