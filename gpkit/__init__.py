@@ -23,6 +23,7 @@ __all__ = [
     "fit",
     "growth",
     "predict",
+    "qc",
     "report",
     "simulate",
     "validate",
@@ -62,6 +63,11 @@ def report(prefix: Source | None = None, **options: Any) -> Result:
 def build_grm(**options: Any) -> Result:
     """Write the genomic relationship matrix."""
     return commands.BUILD_GRM(options)
+
+
+def qc(**options: Any) -> Result:
+    """Check genotypes, pedigree and records against each other."""
+    return commands.QC(options)
 
 
 def growth(**options: Any) -> Result:

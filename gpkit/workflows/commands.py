@@ -8,6 +8,7 @@ from typing import Any
 
 from gpkit.workflows.options.growth import GrowthOptions
 from gpkit.workflows.options.models import FitOptions, GrmOptions, PredictOptions
+from gpkit.workflows.options.qc import QcOptions
 from gpkit.workflows.options.shared import Basic, Common
 from gpkit.workflows.options.simulate import SimulateOptions
 from gpkit.workflows.options.validation import BlendOptions, ReportOptions, ValidateOptions
@@ -86,6 +87,15 @@ BUILD_GRM = Command(
     "Write the genomic relationship matrix, for gpkit or another program.",
     ("--geno hens.bed --out g", "--geno hens.bed --format asreml --inverse --add-diagonal 0.01 --out g"),
 )
+QC = Command(
+    "qc",
+    QcOptions,
+    "Check genotypes, pedigree and records against each other.",
+    (
+        "--geno hens.bed --out qc",
+        "--geno hens.bed --pedigree parents.csv --pheno eggs.csv --trait eggs --population line --out qc",
+    ),
+)
 GROWTH = Command(
     "growth",
     GrowthOptions,
@@ -101,4 +111,4 @@ SIMULATE = Command(
     "Make genotypes, records, a pedigree and true breeding values by gene dropping.",
     ("--design layers --out layers", "--animals 600 --markers 2000 --candidates 90 --out small"),
 )
-COMMANDS = (FIT, PREDICT, VALIDATE, BLEND, REPORT, BUILD_GRM, GROWTH, SIMULATE)
+COMMANDS = (FIT, PREDICT, VALIDATE, BLEND, REPORT, BUILD_GRM, QC, GROWTH, SIMULATE)
