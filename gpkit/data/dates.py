@@ -8,9 +8,12 @@ from datetime import datetime
 from gpkit.runtime.errors import InputError
 
 TIME_OF_DAY = re.compile(r"[ T][0-9]{1,2}:[0-9]{2}.*$")
-MARKS = re.compile(r"[-/., ]+")
+MARKS = re.compile(r"[-/.,\s]+|(?<=[0-9])(?=[a-z])|(?<=[a-z])(?=[0-9])")  # SAS writes 05MAR2024
+WORDS = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=[0-9])(st|nd|rd|th)\b|(?<=sep)t\b")
+WITH_POINTS = re.compile(r"[0-9]+\.")  # where the day is first
 PLAIN = (
     "%Y %m %d",
+    "%Y %b %d",
     "%Y %m",
     "%m %Y",
     "%d %b %Y",
@@ -18,6 +21,8 @@ PLAIN = (
     "%b %d %Y",
     "%B %d %Y",
     "%d %b %y",
+    "%d %B %y",
+    "%b %d %y",
     "%b %Y",
     "%B %Y",
 )
@@ -33,7 +38,7 @@ def day_numbers(cells: Sequence[str], where: str) -> list[int | None]:
     readings = [[_day(cell, order) for cell in cells] for order in (DAY_FIRST, MONTH_FIRST)]
     unread = [own.count(None) for own in readings]
     for cell, first, second in zip(cells, *readings, strict=True):
-        if unread[0] == unread[1] and first != second and "." not in cell:  # with points, the day is first
+        if unread[0] == unread[1] and first != second and not WITH_POINTS.match(cell):
             raise InputError(
                 f"{where}: '{cell}' may have the day or the month first. Write dates as 2024-03-31."
             )
@@ -41,7 +46,7 @@ def day_numbers(cells: Sequence[str], where: str) -> list[int | None]:
 
 
 def _day(cell: str, order: tuple[str, ...]) -> int | None:
-    plain = MARKS.sub(" ", TIME_OF_DAY.sub("", cell)).strip()
+    plain = MARKS.sub(" ", WORDS.sub("", TIME_OF_DAY.sub("", cell).lower())).strip()
     for spelling in ("%Y%m%d",) if plain.isdigit() and len(plain) == 8 else (*PLAIN, *order):
         with suppress(ValueError):
             return datetime.strptime(plain, spelling).toordinal()

@@ -1,5 +1,8 @@
 """Rows of records, joined by ID with a table of the animals' attributes."""
 
+import re
+import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +11,10 @@ from gpkit.data.labels import positions, texts
 from gpkit.data.table import Table
 from gpkit.numerics.arrays import Array, Floats, Texts
 from gpkit.runtime.errors import InputError, did_you_mean, some
+from gpkit.runtime.progress import log
+
+TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+ID_PARTS = re.compile(r"[0-9]+|[^\W0-9_]+")
 
 
 @dataclass(frozen=True)
@@ -21,10 +28,38 @@ class AnimalTable:
     @classmethod
     def of(cls, table: Table, id_column: str | None) -> "AnimalTable":
         column = table.id_column(id_column)
+        table = _without_totals(table, column)
         ids = table.text(column)
         if (ids == "").any():
             raise table.error(column, "", "is not an ID. Fill it in, or delete the row")
         return cls(table, ids, column)
+
+    def refuse_ambiguous_ids(self) -> None:
+        """Animals are known by their IID alone, so one in two families would merge two animals."""
+        if self.id_column.casefold() != "iid" or not self.table.has("fid"):
+            return
+        first: dict[str, str] = {}
+        for line, animal, family in zip(self.table.lines, self.ids, self.table.text("fid"), strict=True):
+            if first.setdefault(animal, family) != family:
+                raise InputError(
+                    f"{self.table.source}, line {line}: the IID {animal} is in the families {first[animal]} "
+                    f"and {family}. Give each animal an IID of its own."
+                )
+
+
+def _without_totals(table: Table, id_column: str) -> Table:
+    """A bull may be called Total, so a last row goes only if it also holds a column's sum or mean."""
+    ids, animals = table.text(id_column), len(table)
+    while animals > 2 and TOTAL.fullmatch(ids[animals - 1]):
+        animals -= 1
+    for name in table.names if animals < len(table) else ():
+        with suppress(InputError):
+            values, last = np.split(table.numbers(name), [animals])
+            known = values[~np.isnan(values)]
+            if len(known) and np.isclose(last[:, None], [known.sum(), known.mean()], rtol=1e-3).any():
+                log.info("%s ends with totals, which are left out: %s.", table.source, some(ids[animals:]))
+                return table.select(np.arange(animals))
+    return table
 
 
 @dataclass(frozen=True)
@@ -87,6 +122,8 @@ class Records:
     @classmethod
     def of(cls, records: AnimalTable, animals: AnimalTable | None = None) -> "Records":
         attributes = Attributes((records, animals) if animals else (records,))
+        for own in attributes.tables:
+            own.refuse_ambiguous_ids()
         return cls(records.table, records.ids, records.id_column, attributes)
 
     def labels(self, column: str) -> Texts:
@@ -117,7 +154,10 @@ def near_misses(unmatched: Texts, known: Texts) -> list[tuple[str, str]]:
     """Pairs of IDs that differ only as a spreadsheet or a typist would make them differ."""
 
     def plain(animal: str) -> str:
-        return animal.casefold().removesuffix(".0").lstrip("0")
+        parts = ID_PARTS.findall(unicodedata.normalize("NFKC", animal).casefold().removesuffix(".0"))
+        return " ".join(part.lstrip("0") or "0" for part in parts) or animal
 
+    if not len(unmatched):
+        return []
     place = positions(map(plain, unmatched), map(plain, known))
     return list(zip(unmatched[place >= 0], known[place[place >= 0]], strict=True))

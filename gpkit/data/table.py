@@ -8,14 +8,14 @@ from itertools import compress, count
 import numpy as np
 
 from gpkit.data.labels import texts
+from gpkit.data.numerals import NUMBER as NUMBER
+from gpkit.data.numerals import OTHER_MARK, is_number, needs_mark, value_of
 from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.runtime.errors import InputError, did_you_mean, some
 
 MISSING_WORDS = frozenset({"", "na", "nan", ".", "n/a", "#n/a"})
 SENTINELS = (-9, -99, -999, -9999)
 ID_NAMES = ("id", "iid")
-NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 WHOLE = re.compile(r"^(-?[0-9]+)[.,]0{1,2}$")
 LARGEST_NUMBER = 1e100
 
@@ -71,15 +71,15 @@ class Table:
         return texts(label.get(cell, "") for cell in cells)
 
     def is_numeric(self, name: str) -> bool:
-        return all(map(NUMBER.fullmatch, self.coded(name)[0]))
+        return all(map(is_number, self.coded(name)[0]))
 
     def numbers(self, name: str) -> Floats:
         """The column as numbers, with NaN where it is missing."""
         present, place = self.coded(name)
-        values = np.array([_number(cell) if NUMBER.fullmatch(cell) else np.inf for cell in present])
+        mark = self._decimal_mark(name, present)
+        values = np.array([value_of(cell, mark) for cell in present])
         if len(wrong := np.flatnonzero(np.abs(values) > LARGEST_NUMBER)):
             raise self.error(name, present[wrong[0]], "is not a number. Correct it, or name it in --missing")
-        self._refuse_doubtful_marks(name, present)
         if np.isin(values, SENTINELS).any():
             self._refuse_sentinels(name, dict(zip(present, values.tolist(), strict=True)))
         return np.append(values, np.nan)[place]
@@ -108,19 +108,33 @@ class Table:
             words |= {cell.casefold() for cell in cells if NUMBER.fullmatch(cell) and _number(cell) in codes}
         return [cell.casefold() not in words for cell in cells]
 
-    def _refuse_doubtful_marks(self, name: str, present: list[str]) -> None:
-        commas, points = ([cell for cell in present if mark in cell] for mark in ",.")
-        if commas and points:
-            raise self.error(name, commas[0], f"has a comma, but '{points[0]}' a point. Use one decimal mark")
-        foreign = commas
-        if self.decimal_comma:
-            in_use = points and any(
-                "," in cell and NUMBER.fullmatch(cell) for cell in map(str, self.cells.flat)
-            )
-            foreign = points if in_use else []
-        if foreign and all(map(MAYBE_THOUSANDS.fullmatch, foreign)):
+    def _decimal_mark(self, name: str, present: list[str]) -> str:
+        """The one that the column's own cells prove, or else the one that the file leaves no doubt of."""
+        marked = {mark: [cell for cell in present if mark in cell] for mark in OTHER_MARK}
+        comma, point = (next(filter(is_number, marked[mark]), None) for mark in ",.")
+        if comma and point:
+            # Only a cell such as 1,423.37 shows that the others do not simply mix two decimal marks.
+            for mark, other in OTHER_MARK.items():
+                if any(needs_mark(cell, mark) for cell in marked[other]):
+                    return mark
+            raise self.error(name, comma, f"has a comma, but '{point}' a point. Use one decimal mark")
+        if not (example := comma or point):
+            return "."
+        seen = "," if comma else "."
+        for mark in (seen, OTHER_MARK[seen]):
+            if any(needs_mark(cell, mark) for cell in marked[seen]):
+                return mark
+        if (comma and not self.decimal_comma) or self._uses_mark(OTHER_MARK[seen]):
             remedy = "Save the numbers with decimal points and no thousands separator"
-            raise self.error(name, foreign[0], f"may be a fraction or thousands. {remedy}")
+            raise self.error(name, example, f"may be a fraction or thousands. {remedy}")
+        return seen
+
+    def _uses_mark(self, mark: str) -> bool:
+        """Whether some column has numbers with this decimal mark."""
+        cells = (cell for cell in map(str, self.cells.flat) if mark in cell)
+        if mark == "," and self.decimal_comma:
+            return any(map(is_number, cells))
+        return any(needs_mark(cell, mark) for cell in cells)
 
     def _refuse_sentinels(self, name: str, value: dict[str, float]) -> None:
         suspects = [cell for cell, number in value.items() if number in SENTINELS]

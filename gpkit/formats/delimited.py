@@ -1,10 +1,6 @@
 """Delimited tables: those that users bring, and the tab-separated ones that gpkit writes."""
 
-import csv
-import io
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -12,20 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from gpkit.data.labels import texts
+from gpkit.data.labels import repeated
+from gpkit.data.numerals import NUMBER, is_number
 from gpkit.data.selection import NameList
-from gpkit.data.table import ID_NAMES, NUMBER, Table
-from gpkit.formats.text import read_text
-from gpkit.runtime.errors import InputError
+from gpkit.data.table import ID_NAMES, MISSING_WORDS, Table
+from gpkit.formats.rows import FORMULA, Rows, plain_name, read_lists, read_rows
+from gpkit.formats.rows import unescaped as unescaped
+from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.progress import log
 
 Columns = Mapping[str, Any]  # arrays or lists of one length
-Row = tuple[int, list[str]]  # the line number and the cells
 
-SEPARATORS = ("\t", ";", ",", " ")  # a blank stands for any run of blanks and tabs
-SAMPLE_ROWS = 200
-TITLE_ROWS = 30
-BLANK_SEPARATED = re.compile(r'"([^"]*)"|([^ \t\r\n]+)')
-FORMULA = re.compile(r"'*[-=+@\t\r].", re.DOTALL)
+FAM_NAMES = ("FID", "IID", "PAT", "MAT", "SEX", "PHENO1")
 QUOTED = '"\t\r\n'
 NOT_PLAIN = (*QUOTED, *(f"\0{start}" for start in "\0'-=+@"))  # in cells that are joined by \0
 
@@ -33,45 +27,65 @@ NOT_PLAIN = (*QUOTED, *(f"\0{start}" for start in "\0'-=+@"))  # in cells that a
 def read_table(
     path: Path, expected: Iterable[str] = (), encoding: str | None = None, missing: Sequence[str] = ()
 ) -> Table:
-    """`expected` names columns that help to find the separator and the header."""
-    text = read_text(path, encoding)
-    try:
-        separator, start = _layout(text, {name.casefold() for name in (*expected, *ID_NAMES)})
-        rows = list(_rows(text, separator))[start:]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a readable table: {error}.") from error
-    if len(rows) < 2:
-        raise InputError(f"{path} needs a row of column names and at least one row of data.")
-    (header_line, names), *body = rows
-    while not names[-1] and all(not any(cells[len(names) - 1 :]) for _, cells in body):
-        names = names[:-1]
-    if _has_r_row_names(text, separator, names, body):
-        names = ["", *names]
-    for line, cells in body:
-        if len(cells) == len(names):
-            continue
-        if len(cells) < len(names) or any(cells[len(names) :]):
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} cells, but the header on line {header_line} has "
-                f"{len(names)}. Give every row a cell for each column, NA if it is missing, and quote cells "
-                "that hold the separator."
-            )
-        del cells[len(names) :]
-    body = [row for row in body if row[1] != names]  # the headers of files that were joined
-    grid = texts(chain.from_iterable(cells for _, cells in body)).reshape(len(body), len(names))
-    names[0] = names[0].removeprefix("#").strip()
-    plink_style = names[0].casefold() == "fid" and len(names) > 1 and names[1].casefold() == "iid"
+    """`expected` names columns that help to find the sheet, the separator and the header."""
+    wanted = set(map(plain_name, (*expected, *ID_NAMES))) - {""}
+    rows = read_rows(path, wanted, encoding)
+    top = rows.cells[0].tolist()
+    values = [cell for cell in top[2:] or top[1:] if cell.casefold() not in MISSING_WORDS]
+    if len(top) > 1 and wanted.isdisjoint(map(plain_name, top)) and all(map(is_number, values)):
+        return table_of(rows, _plink_names(rows), missing)
+    return table_of(rows, None, missing)
+
+
+def table_of(rows: Rows, names: Sequence[str] | None, missing: Sequence[str] = ()) -> Table:
+    """Without `names`, the first row holds them."""
+    cells, lines = rows.cells, rows.lines
+    if names is None:
+        body = cells[:, -1] != cells[0, -1]  # files that were joined repeat their header
+        body[~body] = (cells[~body] != cells[0]).any(axis=1)
+        names = [cells[0, 0].removeprefix("#").strip(), *cells[0, 1:]]
+        cells, lines = cells[body], lines[body]
+    if not len(cells):
+        raise InputError(f"{rows.source} needs a row of column names and at least one row of data.")
+    plink_style = [name.casefold() for name in names[:2]] == ["fid", "iid"]
     codes = (*missing, "-9") if plink_style and "na" not in map(str.casefold, missing) else tuple(missing)
-    return Table(str(path), tuple(names), grid, np.array([line for line, _ in body]), separator == ";", codes)
+    return Table(rows.source, tuple(names), cells, lines, rows.separator == ";", codes)
+
+
+def is_fam(rows: Rows) -> bool:
+    """Whether rows without a header are those of a PLINK .fam, under whatever name."""
+    if rows.cells.shape[1] not in (5, 6):
+        return False
+    named = rows.source.lower().endswith((".fam", ".fam.gz"))
+    return named or (set(rows.cells[:, 4]) <= {"0", "1", "2", "-9"} and _starts_with_fid(rows))
+
+
+def _plink_names(rows: Rows) -> list[str]:
+    """For a table without a header, as PLINK 2 names its columns."""
+    width = rows.cells.shape[1]
+    if rows.source.lower().endswith((".fam", ".fam.gz")) and is_fam(rows):
+        return list(FAM_NAMES[:width])
+    if width < 3 or not _starts_with_fid(rows):
+        raise InputError(
+            f"{rows.source}, line {rows.lines[0]}: {some(rows.cells[0])} look like data, and do not start "
+            "with PLINK's FID and IID. Add a row of column names; if this is one, give --id."
+        )
+    names = ["FID", "IID", *(f"PHENO{number}" for number in range(1, width - 1))]
+    log.info("%s has no header, so its columns are taken as %s.", rows.source, some(names))
+    return names
+
+
+def _starts_with_fid(rows: Rows) -> bool:
+    """The second column holds the IDs if it equals the first, or if only it could hold them."""
+    first, second = rows.cells[:, :2].T
+    if (first == second).all():
+        return True
+    measured = any(is_number(cell) and not cell.isdigit() for cell in second)
+    return not measured and not repeated(second).any() and bool(repeated(first).any())
 
 
 def read_names(path: Path, encoding: str | None = None) -> NameList:
-    text = read_text(path, encoding)
-    separator = next((own for own in SEPARATORS if own in text), " ")
-    try:
-        return NameList(str(path), [cells for _, cells in _rows(text, separator)])
-    except csv.Error as error:
-        raise InputError(f"{path} is not a readable list: {error}.") from error
+    return NameList(str(path), read_lists(path, encoding))
 
 
 def write_table(path: Path, columns: Columns) -> None:
@@ -79,10 +93,6 @@ def write_table(path: Path, columns: Columns) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         while lines := list(map("\t".join, islice(rows, 2**16))):
             file.write("\n".join(lines) + "\n")
-
-
-def unescaped(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 def _cells(column: Any) -> list[str]:
@@ -109,46 +119,3 @@ def _cell(value: Any) -> str:
     if FORMULA.match(text) and not NUMBER.fullmatch(text):
         text = f"'{text}"  # so that a spreadsheet does not run it
     return '"' + text.replace('"', '""') + '"' if any(mark in text for mark in QUOTED) else text
-
-
-def _rows(text: str, separator: str) -> Iterator[Row]:
-    """Those that are not empty."""
-    lines = io.StringIO(text, newline=None)
-    rows: Iterable[Row]
-    if separator == " ":
-        rows = (
-            (number, ["".join(cell) for cell in BLANK_SEPARATED.findall(line)])
-            for number, line in enumerate(lines, 1)
-        )
-    else:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, [*map(str.strip, cells)]) for cells in reader)
-    escapes = "'" in text
-    for number, cells in rows:
-        if any(cells):
-            yield number, list(map(unescaped, cells)) if escapes else cells
-
-
-def _layout(text: str, expected: set[str]) -> tuple[str, int]:
-    """The separator, and how many rows of title stand above the header."""
-    best: tuple[tuple[Any, ...], str, int] = ((), ",", 0)
-    for separator in SEPARATORS:
-        rows = [cells for _, cells in islice(_rows(text[: 2**20], separator), SAMPLE_ROWS)]
-        widths = Counter(len(cells) for cells in reversed(rows))
-        width, agreeing = widths.most_common(1)[0] if rows else (0, 0)
-        for start, cells in enumerate(rows[:TITLE_ROWS]):
-            named = len(expected & {cell.removeprefix("#").casefold() for cell in cells}) if width > 1 else 0
-            filled = sum(map(bool, cells))
-            # Spreadsheets pad a title with empty cells. R leaves the first name empty.
-            like_header = width > 1 and len(cells) == width and (filled > 1 or (width == 2 and not cells[0]))
-            score = (named, like_header, agreeing if width > 1 else 0, filled if named else 0)
-            if score > best[0]:
-                best = (score, separator, start)
-    return best[1:]
-
-
-def _has_r_row_names(text: str, separator: str, names: list[str], body: list[Row]) -> bool:
-    """R's write.table quotes its names, and gives the column of row names none."""
-    return (
-        separator != "," and text.startswith('"') and all(len(cells) == len(names) + 1 for _, cells in body)
-    )
