@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,11 @@ DAMAGE = (
     NotImplementedError,
     RuntimeError,
     AttributeError,
+    OverflowError,
+    SyntaxError,
+    TokenError,
 )
+JSON_GROWTH = 30  # from the text [], to a Python list
 
 
 class Arrays:
@@ -66,9 +71,12 @@ class Archive:
         entries = archive.infolist()
         if any(entry.compress_type for entry in entries) or sum(entry.file_size for entry in entries) > size:
             raise ValueError("its entries are larger than the file")
-        self.archive = archive
+        self.archive, self.size = archive, size
         self._read: dict[str, Array] = {}  # so that many mentions of one array cost its memory once
-        self.header: dict[str, Any] = json.loads(archive.read(HEADER))
+        require_memory(size + JSON_GROWTH * archive.getinfo(HEADER).file_size, f"Reading {archive.filename}")
+        self.header: dict[str, Any] = json.loads(
+            archive.read(HEADER), parse_float=_finite, parse_constant=_finite
+        )
 
     def array(self, name: str, kind: str, *shape: int | None) -> Array:
         """An array of this numpy type and shape; None stands for any length."""
@@ -94,15 +102,25 @@ class Archive:
             found, fortran, dtype = npy.read_array_header_1_0(entry)
             if fortran or dtype != expected:
                 raise ValueError(f"{name} has the wrong type")
-            if math.prod(found) * dtype.itemsize != self.archive.getinfo(entry.name).file_size - entry.tell():
+            size = self.archive.getinfo(entry.name).file_size - entry.tell()
+            # An empty array costs no bytes, however long its other side is.
+            if math.prod(found) * dtype.itemsize != size or max(found, default=0) > self.size:
                 raise ValueError(f"{name} has the wrong size")
             array = np.empty(found, dtype)
             raw = array.reshape(-1).view(np.uint8)
             for start in range(0, len(raw), 2**20):  # in pieces that stay in the cache for the checksum
-                entry.readinto(raw[start : start + 2**20].data)  # type: ignore[attr-defined]
+                piece = raw[start : start + 2**20]
+                if entry.readinto(piece.data) != len(piece):  # type: ignore[attr-defined]
+                    raise ValueError(f"{name} is cut short")
         if dtype.kind == "f" and not np.isfinite(array).all():
             raise ValueError(f"{name} is not finite")
         return array
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError("its header has a number that is not finite")
+    return number
 
 
 @contextmanager

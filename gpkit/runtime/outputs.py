@@ -1,20 +1,25 @@
 """Output files that appear complete or not at all.
 
 Files are written to a hidden folder beside their destination, and renamed once the run has succeeded.
+The earlier results first move into that folder, so that old and new files never stand together. If the
+exchange fails it is undone, and if its process is killed the next run undoes it.
 """
 
 import fcntl
+import json
 import os
-import shutil
 import signal
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from gpkit.runtime.errors import InputError
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+LOCK = "lock"
+EXCHANGE = "exchange.json"  # exists while files are being exchanged, and lists their suffixes
 
 
 def with_suffix(prefix: Path, suffix: str) -> Path:
@@ -43,36 +48,79 @@ class Outputs:
         """Rename the files in the order of their writing, and remove those with the stale suffixes."""
         for suffix in self.suffixes:
             to_disk(self.path(suffix))
+        # The last to be written says that a run is finished, so it is the first to go.
+        leaving = list(dict.fromkeys([*reversed(self.suffixes), *stale]))
+        plan = self.folder / "plan"
+        plan.write_text(json.dumps({"new": self.suffixes, "old": leaving}))
+        to_disk(plan)
         with _signals_held():
-            for suffix in set(stale) - set(self.suffixes):
-                with_suffix(self.prefix, suffix).unlink(missing_ok=True)
+            plan.replace(self.folder / EXCHANGE)
+            for suffix in leaving:
+                if not (earlier := with_suffix(self.prefix, suffix)).is_dir():
+                    _move(earlier, self.folder / f"old{suffix}")
             for suffix in self.suffixes:
-                (self.folder / f"new{suffix}").replace(with_suffix(self.prefix, suffix))
+                self.path(suffix).replace(with_suffix(self.prefix, suffix))
+            (self.folder / EXCHANGE).unlink()
+
+    def clear(self) -> None:
+        """Undo an exchange that did not finish, and empty the folder. It is safe to interrupt."""
+        if (exchange := self.folder / EXCHANGE).exists():
+            plan = json.loads(exchange.read_text())
+            for suffix in reversed(plan["new"]):
+                if not (new := self.folder / f"new{suffix}").exists():
+                    _move(with_suffix(self.prefix, suffix), new)
+                    new.touch()
+            for suffix in reversed(plan["old"]):
+                _move(self.folder / f"old{suffix}", with_suffix(self.prefix, suffix))
+            exchange.unlink()
+        for path in self.folder.iterdir():
+            if path.name != LOCK:
+                path.unlink()
+
+
+def _move(source: Path, destination: Path) -> None:
+    with suppress(FileNotFoundError):
+        source.replace(destination)
 
 
 @contextmanager
 def staged(prefix: Path) -> Iterator[Outputs]:
     """Hold the prefix against other runs. The folder of a run that was killed is taken over."""
-    folder = prefix.with_name(f".{prefix.name}.partial")
+    outputs = Outputs(prefix, prefix.with_name(f".{prefix.name}.partial"))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / "lock").open("w")
+        lock = _locked(outputs.folder)
+    except BlockingIOError:
+        raise InputError(f"Another run is writing to {prefix}. Wait for it, or change --out.") from None
     except OSError as error:
         raise InputError(
             f"Cannot write to {prefix.parent}: {error.strerror}. Choose another --out."
         ) from error
     with lock:
-        with suppress(OSError):  # some cluster file systems have no locks
+        try:
+            outputs.clear()
+            yield outputs
+        finally:
+            with _signals_held(), suppress(OSError):
+                outputs.clear()
+                (outputs.folder / LOCK).unlink()  # last, since the next run may start from here on
+                outputs.folder.rmdir()
+
+
+def _locked(folder: Path) -> IO[str]:
+    """Tries again if a run that was just ending removed the folder or the lock meanwhile."""
+    for _ in range(100):
+        folder.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError), ExitStack() as unless_held:
+            lock = unless_held.enter_context((folder / LOCK).open("w"))
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(
-                    f"Another run is writing to {prefix}. Wait for it, or change --out."
-                ) from None
-        try:
-            yield Outputs(prefix, folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            except OSError as error:
+                if isinstance(error, BlockingIOError):  # otherwise the file system has no locks
+                    raise
+            if os.path.samestat(os.fstat(lock.fileno()), (folder / LOCK).stat()):
+                unless_held.pop_all()
+                return lock
+    raise BlockingIOError
 
 
 @contextmanager
