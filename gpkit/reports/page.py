@@ -7,7 +7,7 @@ from pathlib import PurePath
 from jinja2 import Environment, StrictUndefined
 
 from gpkit.formats.saved import Saved
-from gpkit.reports import fit_page, validation_page
+from gpkit.reports import fit_page, qc_page, validation_page
 from gpkit.reports.blocks import Entry, Grid, Page, Section, figure
 from gpkit.reports.overview import shown
 
@@ -16,6 +16,7 @@ PAGES = {
     "predict": fit_page.page,
     "validate": validation_page.page,
     "blend": validation_page.blend_page,
+    "qc": qc_page.page,
 }
 
 

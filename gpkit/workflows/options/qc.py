@@ -1,10 +1,22 @@
 """The options of qc."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from gpkit.workflows.options.shared import BaseOptions
+from gpkit.workflows.settings import COLUMNS, COUNT, FILE, number, option
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class QcOptions(BaseOptions):
     """Checks"""
+
+    pheno: Path | None = option(FILE, "The table of records.")
+    trait: tuple[str, ...] = option(COLUMNS, "The traits to check. By default all columns of measurements.")
+    fixed: tuple[str, ...] = option(COLUMNS, "Factors within which records are compared. a:b combines two.")
+    concordance: float = option(number(0.5, 1), "The share of equal calls that makes a duplicate.", 0.95)
+    conflict_rate: float = option(
+        number(0.0001, 0.2), "The share of opposite homozygotes that errors may give a true parent.", 0.01
+    )
+    outlier_sd: float = option(number(1), "Flag records that lie so many standard deviations out.", 5.0)
+    min_group: int = option(COUNT, "Flag populations and levels with fewer members.", 5)

@@ -1,0 +1,1 @@
+"""The checks of `gpkit qc`. docs/qc.md gives the reasons for their limits."""

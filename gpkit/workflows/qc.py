@@ -1,0 +1,130 @@
+"""gpkit qc"""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from gpkit.data.genotypes import Genotypes
+from gpkit.data.labels import among, texts
+from gpkit.data.records import AnimalTable, Attributes, near_misses
+from gpkit.formats.pedigrees import PedigreeRows, read_pedigree_rows
+from gpkit.numerics.arrays import Texts
+from gpkit.reports.overview import Overview
+from gpkit.reports.tables import by_column
+from gpkit.runtime.errors import InputError, some
+from gpkit.workflows.genotype_inputs import read_genotypes
+from gpkit.workflows.inputs import read_animal_table
+from gpkit.workflows.options.qc import QcOptions
+from gpkit.workflows.qc_audit import Audit
+from gpkit.workflows.qc_genotypes import check_genotypes
+from gpkit.workflows.qc_records import check_records
+from gpkit.workflows.run import PAGE, Run
+from gpkit.workflows.settings import flag
+
+TABLES = ("qc", "remove", "animals", "markers", "duplicates", "parentage", "misfits", "outliers", "matches")
+OUTPUTS = (*(f".{name}.tsv" for name in TABLES), PAGE)
+UNUSED = ("kind", "frequencies", "base", "min_overlap")
+
+
+def work(options: QcOptions, run: Run) -> None:
+    _check_flags(options)
+    audit = Audit(options, run)
+    columns = [*options.trait, *options.fixed, options.population]
+    records, animals = (
+        read_animal_table(path, columns, options, run) if path else None
+        for path in (options.pheno, options.animals)
+    )
+    attributes = Attributes(tuple(own for own in (records, animals) if own))
+    for table in attributes.tables:
+        with audit.reporting():
+            table.refuse_ambiguous_ids()
+    if options.population:
+        attributes.holding(options.population)
+    pedigree = _pedigree(audit)
+    genotypes = _genotypes(audit)
+    if records:
+        check_records(audit, records, attributes)
+    if genotypes:
+        check_genotypes(audit, genotypes, pedigree, attributes)
+    _match(audit, genotypes, records, pedigree, animals)
+
+    run.write("remove", by_column(audit.doubtful_animals(), ("id", "reason")))
+    run.write_findings()
+    run.summary |= {"problems": audit.problems, "not_checked": audit.skipped}
+    run.summary.setdefault("counts", {})["animals_to_remove"] = len(audit.doubtful_animals())
+    counts = [(own["kind"], own["reason"], own["count"]) for own in run.summary["quality_control"]]
+    note = f"{len(audit.doubtful_animals()):,} animals are listed in .remove.tsv, which --remove takes."
+    rows = counts or [("all", "nothing found", 0)]
+    run.show(Overview("Findings", by_column(rows, ("kind", "finding", "count")), note))
+    run.write_page()
+
+
+def _check_flags(options: QcOptions) -> None:
+    if not (options.geno or options.bfile or options.pheno or options.pedigree):
+        raise InputError("Give something to check: --geno, --pheno or --pedigree.")
+    if (options.trait or options.fixed) and not options.pheno:
+        raise InputError("--trait and --fixed name columns of the records. Give --pheno.")
+    for name in sorted(options.given.intersection(UNUSED)):
+        raise InputError(f"{flag(name)} has no effect on qc. Leave it out.")
+
+
+def _pedigree(audit: Audit) -> PedigreeRows | None:
+    options = audit.options
+    if not options.pedigree:
+        return None
+    rows = read_pedigree_rows(audit.run.reads(options.pedigree), options.encoding, options.missing)
+    with audit.reporting():
+        rows.checked().flag_double_roles(audit.run.findings)
+    return rows
+
+
+def _genotypes(audit: Audit) -> Genotypes | None:
+    options, findings = audit.options, audit.run.findings
+    if not (options.geno or options.bfile):
+        return None
+    genotypes = read_genotypes(replace(options, duplicate_ids="keep-best"), audit.run)
+    twice = dict.fromkeys(own.id for own in findings.rows if own.reason == "second sample of an ID")
+    if twice and options.duplicate_ids != "keep-best":
+        audit.problem(
+            f"{genotypes.source} has IDs that occur more than once: {some(twice)}. The sample with the most "
+            "calls was checked. Rename them, or give --duplicate-ids keep-best."
+        )
+    return genotypes
+
+
+def _match(
+    audit: Audit,
+    genotypes: Genotypes | None,
+    records: AnimalTable | None,
+    pedigree: PedigreeRows | None,
+    animals: AnimalTable | None,
+) -> None:
+    """Who is in which file. An animal of one file is looked for in all that come after it here."""
+    listed = {
+        "records": records.ids if records else None,
+        "genotypes": genotypes.ids if genotypes else None,
+        "pedigree": pedigree.rows.T.ravel() if pedigree else None,
+        "animals": animals.ids if animals else None,
+    }
+    files: dict[str, Texts] = {
+        name: texts(filter(None, dict.fromkeys(ids))) for name, ids in listed.items() if ids is not None
+    }
+    everyone = texts(dict.fromkeys(np.concatenate(list(files.values()))))
+    present = {name: among(everyone, ids) for name, ids in files.items()}
+    audit.run.write("matches", {"id": everyone} | present)
+    audit.run.summary["matches"] = {
+        name: {other: int((own & present[other]).sum()) for other in files} for name, own in present.items()
+    }
+    findings = audit.run.findings
+    for name, other in combinations(files, 2):
+        absent = everyone[present[name] & ~present[other]]
+        if len(absent) == len(files[name]):
+            audit.problem(
+                f"The {name} and the {other} have no ID in common: {some(files[name], 4)} against "
+                f"{some(files[other], 4)}."
+            )
+        if other != "animals":  # that table need not hold everyone
+            findings.flagged("animal", absent, f"in the {name} but not the {other}")
+        close = dict(near_misses(absent, everyone[present[other] & ~present[name]]))
+        findings.flagged("animal", close, f"ID in the {name} is nearly one in the {other}", close.values())
