@@ -1,12 +1,13 @@
 """Progress bars and tables on a terminal; plain lines in a batch job. All goes to standard error."""
 
 import logging
+import os
 import shutil
 import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from gpkit.runtime import progress
 from gpkit.runtime.errors import printable
@@ -14,7 +15,7 @@ from gpkit.workflows.result import Result
 
 
 def say(line: str) -> None:
-    with suppress(OSError):  # a closed pipe must not cost the results
+    try:
         line = printable(line)
         if sys.stderr.isatty():
             width = max(shutil.get_terminal_size().columns, 40)
@@ -24,6 +25,8 @@ def say(line: str) -> None:
             )
             line = "\n".join(parts)
         print(line, file=sys.stderr, flush=True)
+    except OSError:  # a closed pipe must cost neither the results nor, at the last flush, the exit code
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 class _Lines(logging.Handler):

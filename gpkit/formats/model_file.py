@@ -14,6 +14,7 @@ from gpkit.formats.text import unreadable
 from gpkit.model.spec import KINDS
 from gpkit.numerics.arrays import Integers, Texts
 from gpkit.relationships.base import Base
+from gpkit.runtime.budget import require_memory
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.version import __version__
 
@@ -70,6 +71,9 @@ def read_base(path: Path) -> Base:
 def read_model(path: Path) -> StoredModel:
     with _opened_model(path) as archive:
         header, base = archive.header, _base(archive)
+        terms = sum(len(part["terms"]) for part in header["parts"])
+        # Each mention of the genotypes is tallied anew, however few bytes it takes in the file.
+        require_memory(64 * terms * len(base.markers), f"Reading {path}")
         parts = list(map(PartReader(archive, base).part, header["parts"]))
         ids, column = listed(header["recorded_ids"]), header["population_column"]
         counts = {

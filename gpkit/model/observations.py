@@ -6,8 +6,8 @@ import numpy as np
 
 from gpkit.data.findings import Findings
 from gpkit.data.labels import levels_of, positions, repeated, texts
+from gpkit.data.numerals import is_number
 from gpkit.data.records import Records, near_misses
-from gpkit.data.table import NUMBER
 from gpkit.model.spec import OWN_TERMS, Effects
 from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.runtime.errors import InputError, some
@@ -162,7 +162,7 @@ def _effect(term: str, effects: Effects, records: Records) -> Effect:
             "its levels, or put each part in --covariate for their product."
         )
     for part in numeric:
-        if not any(map(NUMBER.fullmatch, records.attributes.holding(part)[0].table.text(part))):
+        if not any(map(is_number, records.attributes.holding(part)[0].table.text(part))):
             raise InputError(f"The covariate {part} holds no numbers. A factor belongs in --fixed.")
     labels = [records.labels(part) for part in parts if part not in numeric]
     values = np.prod([records.numbers(part) for part in numeric], axis=0) if numeric else None

@@ -27,6 +27,10 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(signature, context)
         return super().load_overload(signature, context)
 
+    def save_overload(self, signature: Any, loop: Any) -> None:
+        with suppress(OSError):  # a full disk or quota costs only the time to compile again
+            super().save_overload(signature, loop)
+
 
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first use, and keep the result on disk where some folder is writable."""

@@ -7,6 +7,7 @@ import numpy as np
 from gpkit.analysis.growth import CONVERGED, NO_PLATEAU, NOT_CONVERGED, TOO_FEW_TIMES, Growth, fit_growth
 from gpkit.analysis.growth_curves import CURVES
 from gpkit.data.labels import positions, texts
+from gpkit.data.numerals import NUMBER
 from gpkit.data.table import Table
 from gpkit.numerics.arrays import Integers, Texts
 from gpkit.reports.overview import Overview, shown
@@ -99,7 +100,9 @@ def _attributes(table: Table, used: set[str], individual: Integers, individuals:
         given, own = place >= 0, np.full(individuals, -1)
         own[individual[given]] = place[given]
         if (own[individual[given]] == place[given]).all():
-            if table.decimal_comma and table.is_numeric(name):  # the output's tabs no longer tell
+            if table.decimal_comma and all(
+                map(NUMBER.fullmatch, distinct)
+            ):  # the output's tabs no longer tell
                 distinct = [cell.replace(",", ".") for cell in distinct]
             attributes[name] = texts([*distinct, ""])[own]
     return attributes

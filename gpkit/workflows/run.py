@@ -17,6 +17,7 @@ import numpy as np
 from gpkit.data.findings import Finding, Findings
 from gpkit.formats.delimited import Columns, write_table
 from gpkit.formats.saved import SUMMARY, Saved
+from gpkit.formats.workbooks import file_and_sheet
 from gpkit.reports.overview import Overview
 from gpkit.reports.tables import by_column
 from gpkit.runtime import budget
@@ -44,14 +45,15 @@ class Run:
 
     def reads(self, path: Path) -> Path:
         """Note an input, for the summary and so that no output replaces it."""
+        file, _ = file_and_sheet(path)
         for destination in self.destinations:
             with suppress(OSError):
-                if destination.samefile(path):
+                if destination.samefile(file):
                     raise InputError(
                         f"The output {destination} would replace an input. Choose another --out."
                     )
-        if path not in self.inputs:
-            self.inputs[path] = self._background.submit(_fingerprint, path)
+        if file not in self.inputs:
+            self.inputs[file] = self._background.submit(_fingerprint, file)
         return path
 
     def write(self, name: str, columns: Columns) -> None:
