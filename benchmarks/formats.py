@@ -43,7 +43,7 @@ def added_to_a_fit(extension, repeats=5):
     best, peer = min(zip(theirs, peers, strict=True), key=lambda pair: pair[0].seconds)
     added = ours.seconds - from_bed.seconds
     print(
-        f"| what .{extension} adds to a fit, {ANIMALS:,} x {MARKERS:,} | {added:.2f} s, {ours.gigabytes:.2f} GB "
+        f"| .{extension} in a fit, {ANIMALS:,} x {MARKERS:,} | {added:.2f} s, {ours.gigabytes:.2f} GB "
         f"| {peer.split()[0]} --make-bed | {best} | {best.seconds / max(added, 0.01):.2f} |",
         flush=True,
     )

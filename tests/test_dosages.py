@@ -1,12 +1,14 @@
 import genotype_files as files
 import numpy as np
 import pytest
+from flocks import make_flock
 from genotype_files import assert_same_values, counts_of, fitted, read
 from herds import make_herd
 from numpy.testing import assert_allclose
 
 import gpkit
 from gpkit.data import collecting
+from gpkit.formats.matrices import read_matrix
 from gpkit.numerics.dosages import Dosages
 from gpkit.workflows import genotype_inputs
 
@@ -83,3 +85,25 @@ def test_what_needs_calls_refuses_dosages(herd, options):
     with pytest.raises(gpkit.InputError, match="--hard-calls"):
         matrix(geno)
     assert_allclose(matrix(geno, hard_calls=True), matrix(herd.geno))
+
+
+@pytest.mark.parametrize("population", [None, "line"])
+def test_single_step_on_dosages_from_two_batches(tmp_path, population):
+    flock = make_flock(tmp_path)
+    flock.counts, (early, late) = blurred(flock), np.array_split(flock.genotyped, 2)
+    geno = [
+        files.vcf(tmp_path, flock.counts[early], flock.ids[early], "DS"),
+        files.raw(tmp_path, 2 - flock.counts[late], flock.ids[late], "G"),
+    ]
+    options = {"geno": geno, "population": population, "animals": flock.pheno(), "no_qc": True}
+    built = gpkit.build_grm(
+        **options, kind="single-step", pedigree=flock.pedigree(), format="npy", out=tmp_path / "h"
+    )
+    h = read_matrix(built.files[".npy"])
+    order = [list(h.ids).index(own) for own in flock.ids]
+    assert_allclose(
+        h.values[np.ix_(order, order)], flock.relationship("ssgblup", bool(population)), atol=1e-5
+    )
+    fit = fitted(flock, **options)
+    given = {"geno": geno[::-1], "animals": flock.pheno(), "pedigree": flock.pedigree(), "no_qc": True}
+    assert_same_values(gpkit.predict(fit.files[".model"], **given, out=tmp_path / "new"), fit, 1e-4)

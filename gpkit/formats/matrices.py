@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpkit.formats.stored_matrices import INVERSE_MARK, matrix_files, read_stored
+from gpkit.formats.stored_matrices import INVERSE_MARK, read_stored
 from gpkit.numerics.arrays import Floats, Texts
 
 PathFor = Callable[[str], Path]
@@ -23,9 +23,6 @@ class NamedMatrix:
 
 def read_matrix(prefix: Path, encoding: str | None = None) -> NamedMatrix:
     return NamedMatrix(*read_stored(prefix, encoding))
-
-
-gcta_files, read_gcta = matrix_files, read_matrix
 
 
 def write_gcta(path_for: PathFor, matrix: NamedMatrix) -> None:

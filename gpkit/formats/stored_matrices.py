@@ -155,7 +155,7 @@ def _read_npy(path: Path, count: int) -> Floats:
 
 
 def _read_triplets(path: Path, count: int) -> Floats:
-    """Row, column and value; GCTA's text has the number of markers before the value. Zeros may be left out."""
+    """Row, column and value, before which GCTA has the number of markers. Zeros may be left out."""
     values, lines = np.zeros((count, count)), lines_of(path)
     listed, total = np.zeros((count, count), bool), 0
     while batch := list(islice(lines, 2**16)):
