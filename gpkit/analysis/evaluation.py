@@ -44,9 +44,8 @@ class Evaluation:
     def targets(self) -> list[Target]:
         return [target for fit in self.fits for target in fit.targets]
 
-    def values(self, animals: Integers | None = None) -> Values:
-        """A row for each target. By default for all animals that the model covers; any others get NaN."""
-        animals = np.arange(self.count) if animals is None else animals
+    def values(self, animals: Integers) -> Values:
+        """A row for each target. Animals that the model does not cover get NaN."""
         values, covered = (
             Values.unknown(len(self.targets), len(animals)),
             np.flatnonzero(animals < self.count),

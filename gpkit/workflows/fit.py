@@ -44,7 +44,7 @@ class Results:
 
     def add(self, evaluation: Evaluation, evaluator: Evaluator) -> None:
         self.fits += evaluation.fits
-        self.values.append(evaluation.values())
+        self.values.append(evaluation.values(np.arange(len(evaluator.population))))
         self.effects |= evaluation.marker_effects()
         self.parts.append(Part(_stored_terms(evaluation), evaluation.predictors))
         names = {term: own.name for term, own in evaluation.terms.items()}
