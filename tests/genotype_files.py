@@ -1,6 +1,10 @@
 """Genotypes in each text format, written without gpkit. `counts` is animals x markers, NaN for no call."""
 
+import shutil
+import subprocess
+
 import numpy as np
+import pytest
 from herds import marker_map
 from numpy.testing import assert_allclose
 
@@ -103,6 +107,7 @@ WRITERS = {
     "vcf, DS": lambda *own: vcf(*own, "DS"),
     "hapmap": hapmap,
     "hapmap, one letter": lambda *own: hapmap(*own, "GRAN", ""),
+    "hapmap, wrong list": lambda *own: hapmap(*own, listed="C/G"),
     "hapmap, indels": lambda *own: hapmap(*own, "-0+N", "+/-"),
     "blupf90": blupf90,
     "finalreport": finalreport,
@@ -111,6 +116,13 @@ WRITERS = {
     "table from R": lambda folder, counts, ids: table(folder, counts, [f'"{own}"' for own in ids], " ", ()),
     "table, no header": lambda *own: table(*own, " ", None),
 }
+
+
+def run(folder, commands):
+    for command in map(str.split, commands.split(";")):
+        if not shutil.which(command[0]):
+            pytest.skip(f"needs {command[0]}")
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
 def read(path, **reading):

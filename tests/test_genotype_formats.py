@@ -1,14 +1,12 @@
 """Each format gives the genotypes that were written, or a refusal."""
 
 import gzip
-import shutil
-import subprocess
 from contextlib import suppress
 
 import genotype_files as files
 import numpy as np
 import pytest
-from genotype_files import WRITERS, assert_same_values, counts_of, fitted, read, write
+from genotype_files import WRITERS, assert_same_values, counts_of, fitted, read, run, write
 from herds import make_herd
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -48,13 +46,6 @@ CONVERSIONS = [
 ]
 
 
-def run(folder, commands):
-    for command in map(str.split, commands.split(";")):
-        if not shutil.which(command[0]):
-            pytest.skip(f"needs {command[0]}")
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-
 @pytest.fixture(params=["plain", "compiled"])
 def either_loop(request, monkeypatch):
     monkeypatch.setattr(collecting, "BLOCK_CALLS", 1000)
@@ -90,6 +81,31 @@ def test_each_format_holds_its_genotypes(tmp_path, either_loop, name):
         assert genotypes.calls.whole
         assert_array_equal(counts_of(genotypes)[np.ix_(rows, columns)], herd.counts)
         assert set(genotypes.markers.allele) <= {"A", "+", "counted"}
+
+
+def quoted(text):
+    return "".join('"' + '","'.join(line.split(",")) + '"\n' for line in text.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("name", "resave"),
+    [
+        *((own, "Genotypes of May,,\n,,\nLab: 7\n{}".format) for own in ("table", "hapmap", "finalreport")),
+        *((own, "{},,,\n".format) for own in ("table", "finalreport")),
+        *((own, quoted) for own in ("table", "finalreport")),
+        *((own, lambda text: text.replace(",", ", ")) for own in ("table", "finalreport")),
+        *((own, lambda text: text.replace("\n", " \n")) for own in ("vcf", "ped", "raw", "hapmap")),
+    ],
+)
+def test_text_that_went_through_a_spreadsheet_or_an_editor(tmp_path, name, resave):
+    herd = make_herd(tmp_path, 9, 30)
+    path = WRITERS[name](tmp_path, herd.counts, herd.ids)
+    expected = read(path)
+    path.write_text(resave(path.read_text()))
+    genotypes = read(path, missing=("0",))
+    assert_array_equal(genotypes.ids, expected.ids)
+    assert_array_equal(genotypes.markers.name, expected.markers.name)
+    assert_array_equal(counts_of(genotypes), counts_of(expected))
 
 
 @pytest.mark.parametrize(("name", "commands"), CONVERSIONS)

@@ -63,7 +63,7 @@ class Relations:
     whole_scale: float | None = None  # of a stored matrix, before animals were selected from it
     inbreeding: bool = True
     pedigree_weight: float = 0.05
-    parent_groups: Texts | None = None  # that of each animal's unknown parents
+    parent_groups: Texts | None = None  # those of each animal's sire and dam, should they be unknown
     _kept: dict[object, tuple[Geometry, Floats]] = field(default_factory=dict, repr=False)
 
     @property
@@ -125,10 +125,10 @@ class Relations:
         """
         assert self.parent_groups is not None
         own = self.single_step if model.named.relationship == "single-step" else self.by_descent
-        lacking = (own.ancestry.pedigree.parents[own.places] < 0).any(axis=1)
-        names, codes = levels_of(np.where(lacking, self.parent_groups, ""))
+        lacking = own.ancestry.pedigree.parents[own.places] < 0
+        names, codes = levels_of(np.where(lacking, self.parent_groups, "").ravel())
         require_memory(32 * len(names) * len(own), f"{len(names):,} groups of unknown parents")
-        shares = own.ancestry.group_shares(codes[np.argsort(own.places)], len(names))
+        shares = own.ancestry.group_shares(codes.reshape(-1, 2)[np.argsort(own.places)], len(names))
         if own.core:
             shares -= own.core.regressed(shares[own.core.blended.places])
             shares[np.abs(shares) < 1e-9] = 0

@@ -16,6 +16,7 @@ MOST_MARKERS = 50_000_000
 LABEL_BYTES = 300  # of memory, for the names of one marker or animal
 BLOCK_CALLS = 2**18
 CHECK_BYTES = 2**24
+BANDS = 8
 
 
 def check_size(source: str, markers: int, animals: int, genotype_bytes: int = 0) -> None:
@@ -38,44 +39,81 @@ def in_blocks(rows: Iterable[Array]) -> Iterator[Array]:
 
 def collected(source: str, blocks: Iterable[Array], by_animal: bool = False) -> Calls:
     """From blocks of 0 to 2 and MISSING, with a marker in each row; or with animals, in fours."""
-    store, whole = bytearray(), True  # a bytearray grows without a second copy
-    rows = width = checked = 0
+    store, checked = _ByAnimal() if by_animal else _ByMarker(), 0
     for block in blocks:
-        width = block.shape[1]
-        counts = block.astype(np.uint8, copy=False)
-        if whole and block.dtype.kind == "f" and not np.array_equal(counts, block):
-            _check(source, rows + 1, width, 4 * rows * width, by_animal)
-            store, whole = _as_dosages(store, rows, width, by_animal), False
-        if not whole:
-            store += np.ascontiguousarray(block, np.float32).data
-        else:
-            store += (_packed_down(counts) if by_animal else Calls.from_counts(counts).packed).data
-        rows += len(block)
-        if len(store) + LABEL_BYTES * rows > checked + CHECK_BYTES:
-            checked = len(store) + LABEL_BYTES * rows
-            _check(source, rows, width, len(store), by_animal)
-    if not rows * width:
+        counts, shape = block.astype(np.uint8, copy=False), store.shape_with(block)
+        if store.whole and block.dtype.kind == "f" and not np.array_equal(counts, block):
+            check_size(source, *shape, 16 * store.size)
+            store = store.as_dosages()
+        store.add(counts if store.whole else block.astype(np.float32, copy=False))
+        if store.size + LABEL_BYTES * store.rows > checked + CHECK_BYTES:
+            checked = store.size + LABEL_BYTES * store.rows
+            check_size(source, *shape, store.size)
+    if not store.size:
         raise InputError(f"{source} has no genotypes.")
-    return _calls(store, rows, width, by_animal, whole)
+    return store.calls()
 
 
-def _check(source: str, rows: int, width: int, size: int, by_animal: bool) -> None:
-    markers, animals = (width, rows) if by_animal else (rows, width)
-    check_size(source, markers, animals, size)
+class _ByMarker:
+    """Rows in bytearrays, which grow without a second copy."""
 
+    def __init__(self, whole: bool = True) -> None:
+        self.whole, self.rows, self.width = whole, 0, 0
+        self.bands = [bytearray()]
 
-def _calls(store: bytearray, rows: int, width: int, by_animal: bool, whole: bool) -> Calls:
-    kind, values = (Calls, np.frombuffer(store, np.uint8)) if whole else (Dosages, np.frombuffer(store, "f4"))
-    if by_animal:
-        return kind(_transposed(values.reshape(-1, width)), rows)
-    return kind(values.reshape(rows, -1), width)
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.bands))
 
+    def shape_with(self, block: Array) -> tuple[int, int]:
+        """The numbers of markers and animals, once the block is added."""
+        return self.rows + len(block), block.shape[1]
 
-def _as_dosages(store: bytearray, rows: int, width: int, by_animal: bool) -> bytearray:
-    if not rows:
+    def add(self, block: Array) -> None:
+        self.rows, self.width = self.rows + len(block), block.shape[1]
+        self.bands[0] += np.ascontiguousarray(Calls.from_counts(block).packed if self.whole else block).data
+
+    def calls(self) -> Calls:
+        values = np.frombuffer(self.bands.pop(), np.uint8 if self.whole else np.float32)
+        return (Calls if self.whole else Dosages)(values.reshape(self.rows, -1), self.width)
+
+    def unpacked(self) -> Bytes:
+        return self.calls().unpack()
+
+    def as_dosages(self) -> "_ByMarker":
+        store = type(self)(whole=False)
+        if self.size:
+            store.add(self.unpacked().astype(np.float32))
         return store
-    counts = _calls(store, rows, width, by_animal, whole=True).unpack()
-    return bytearray(np.ascontiguousarray(counts.T if by_animal else counts, np.float32).data)
+
+
+class _ByAnimal(_ByMarker):
+    """In bands of markers, so that each can be turned and freed before the next."""
+
+    def shape_with(self, block: Array) -> tuple[int, int]:
+        return block.shape[1], self.rows + len(block)
+
+    def add(self, block: Array) -> None:
+        if not self.rows:
+            self.width = block.shape[1]
+            self.bands = [bytearray() for _ in self._columns()]
+        self.rows += len(block)
+        values = _packed_down(block) if self.whole else block
+        for band, columns in zip(self.bands, self._columns(), strict=True):
+            band += np.ascontiguousarray(values[:, columns]).data
+
+    def calls(self) -> Calls:
+        kind, length = (np.uint8, -(-self.rows // 4)) if self.whole else (np.float32, self.rows)
+        out: Array = np.empty((self.width, length), kind)
+        for columns in self._columns():
+            _transpose(np.frombuffer(self.bands.pop(0), kind).reshape(length, -1), out[columns])
+        return (Calls if self.whole else Dosages)(out, self.rows)
+
+    def unpacked(self) -> Bytes:
+        return self.calls().unpack().T
+
+    def _columns(self) -> list[slice]:
+        return spans(self.width, -(-self.width // BANDS))
 
 
 def _packed_down(counts: Bytes) -> Bytes:
@@ -86,12 +124,9 @@ def _packed_down(counts: Bytes) -> Bytes:
     return codes_of_counts(packed)
 
 
-def _transposed(values: Array) -> Array:
-    out = np.empty(values.shape[::-1], values.dtype)
-
+def _transpose(values: Array, out: Array) -> None:
     def copy(columns: slice) -> None:
         for rows in spans(len(values), 256):  # tiles stay in the cache
             out[columns, rows] = values[rows, columns].T
 
     in_parallel(copy, spans(len(out), 1024))
-    return out

@@ -107,6 +107,8 @@ class Genotypes:
 
 
 def plain_chromosomes(names: Texts) -> Texts:
-    """One spelling for chr1A, Chr1a and 1A. No number stands for a sex chromosome."""
-    plain = {name: name.upper().removeprefix("CHR").lstrip("0") or "0" for name in set(names)}
+    """One spelling for chr1A, Chr1a and 1A, and for 01 and 1.0. No number stands for a sex chromosome."""
+    plain = {
+        name: name.upper().removeprefix("CHR").removesuffix(".0").lstrip("0") or "0" for name in set(names)
+    }
     return texts(map(plain.get, names))

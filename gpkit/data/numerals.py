@@ -3,6 +3,7 @@
 import re
 
 NUMBER = re.compile(r"[-+]?([0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")  # without separators
+ZERO = re.compile(r"0+([.,]0+)?")
 SPACERS = " '\u2019\u00a0\u202f\u2009"  # these stand between thousands under either decimal mark
 OTHER_MARK = {".": ",", ",": "."}
 SIGN = "[-+\u2212]?"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpkit.data.labels import repeated
-from gpkit.data.numerals import NUMBER, is_number
+from gpkit.data.numerals import NUMBER, ZERO, is_number
 from gpkit.data.selection import NameList
 from gpkit.data.table import ID_NAMES, MISSING_WORDS, Table
 from gpkit.formats.rows import FORMULA, Rows, plain_name, read_lists, read_rows
@@ -31,9 +31,13 @@ def read_table(
     wanted = set(map(plain_name, (*expected, *ID_NAMES))) - {""}
     rows = read_rows(path, wanted, encoding)
     top = rows.cells[0].tolist()
+    numbered = [f"V{number}" for number in range(1, len(top) + 1)]
     values = [cell for cell in top[2:] or top[1:] if cell.casefold() not in MISSING_WORDS]
-    if len(top) > 1 and wanted.isdisjoint(map(plain_name, top)) and all(map(is_number, values)):
-        return table_of(rows, _plink_names(rows), missing)
+    if len(top) > 1 and wanted.isdisjoint(map(plain_name, top)):
+        if not wanted.isdisjoint(map(plain_name, numbered)) and any(map(is_number, top)):
+            return _numbered_table(rows, numbered, wanted, missing)
+        if all(map(is_number, values)):
+            return table_of(rows, _plink_names(rows), missing)
     return table_of(rows, None, missing)
 
 
@@ -60,6 +64,21 @@ def is_fam(rows: Rows) -> bool:
     return named or (set(rows.cells[:, 4]) <= {"0", "1", "2", "-9"} and _starts_with_fid(rows))
 
 
+def _numbered_table(rows: Rows, names: list[str], wanted: set[str], missing: Sequence[str]) -> Table:
+    """For a table without a header, as R names its columns. Such are BLUPF90's data files."""
+    with_zero = [
+        name
+        for name, cells in zip(names, rows.cells.T, strict=True)
+        if plain_name(name) in wanted and any(map(ZERO.fullmatch, set(cells)))
+    ]
+    if with_zero and not missing:
+        raise InputError(
+            f"{rows.source} has no header, and zeros in {some(with_zero)}. Give --missing 0 if they stand "
+            "for missing values, as in BLUPF90, or --missing NA if they are data."
+        )
+    return table_of(rows, names, missing)
+
+
 def _plink_names(rows: Rows) -> list[str]:
     """For a table without a header, as PLINK 2 names its columns."""
     width = rows.cells.shape[1]
@@ -68,7 +87,8 @@ def _plink_names(rows: Rows) -> list[str]:
     if width < 3 or not _starts_with_fid(rows):
         raise InputError(
             f"{rows.source}, line {rows.lines[0]}: {some(rows.cells[0])} look like data, and do not start "
-            "with PLINK's FID and IID. Add a row of column names; if this is one, give --id."
+            "with PLINK's FID and IID. Add a row of column names, or call the columns V1, V2 and so on, as "
+            "in --trait V3. If this is a row of names, give --id."
         )
     names = ["FID", "IID", *(f"PHENO{number}" for number in range(1, width - 1))]
     log.info("%s has no header, so its columns are taken as %s.", rows.source, some(names))

@@ -19,7 +19,8 @@ class DosageCells:
     def __init__(self, path: Path, count: int, separator: bytes, missing: tuple[str, ...] = ()) -> None:
         self.path, self.count, self.separator = path, count, separator
         self.lowest = 0  # -1 for the coding -1, 0, 1
-        self.missing = {*MISSING_WORDS, *(code.lower().encode() for code in missing)}
+        codes = {code.lower().encode() for code in missing} - {b"0", b"1", b"2"}  # those are for the records
+        self.missing = {*MISSING_WORDS, *codes}
         self._loop = text_loops.loop_for(path, text_loops.dosages)
 
     def split(self, text: bytes, most: int = -1) -> list[bytes]:

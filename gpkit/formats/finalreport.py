@@ -11,9 +11,9 @@ from gpkit.data.collecting import check_size, collected, in_blocks
 from gpkit.data.genotypes import Genotypes
 from gpkit.formats import text_loops
 from gpkit.formats.dosage_cells import separator_of, unquoted
-from gpkit.formats.genotypes import ILLUMINA_CODINGS, Reading
+from gpkit.formats.genotypes import FORMATS, ILLUMINA_CODINGS, Reading
 from gpkit.formats.letters import Letters
-from gpkit.formats.lines import Lines, decoded, first_line, line_error, lines_of, shown, width_error
+from gpkit.formats.lines import Lines, decoded, first_line, from_header, line_error, shown, width_error
 from gpkit.formats.marker_rows import MarkerRows
 from gpkit.numerics.arrays import Bytes, Integers
 from gpkit.numerics.packed import MISSING
@@ -68,7 +68,7 @@ class Grid:
 
 
 def read_finalreport(path: Path, reading: Reading) -> Genotypes:
-    lines = lines_of(path)
+    lines = from_header(path, FORMATS["finalreport"].starts)
     top = _column_names(path, lines)
     separator = separator_of(top)
     header = [unquoted(name).lower() for name in top.split(separator)]
@@ -79,7 +79,8 @@ def read_finalreport(path: Path, reading: Reading) -> Genotypes:
         raise InputError(f"{path} has no column '{shown(name)}'. Export the report with it.")
     markers, letters, grid = MarkerRows(path, reading.encoding), Letters(path, b"-0N"), Grid(path)
     known: dict[bytes, int] = {}
-    while batch := list(islice(lines, BATCH_LINES)):
+    filled = (own for own in lines if own[1].strip(separator))
+    while batch := list(islice(filled, BATCH_LINES)):
         column = _columns(path, batch, header, separator)
         names, ids, first, second = (column[own] for own in wanted)
         if not known.keys() >= set(names):
@@ -106,11 +107,11 @@ def read_finalreport(path: Path, reading: Reading) -> Genotypes:
 
 def _column_names(path: Path, lines: Lines) -> bytes:
     line = first_line(path, lines)[1]
-    if line.startswith(b"[Header]"):
-        line = next((own for _, own in lines if own.startswith(b"[Data]")), b"")
+    if unquoted(line).startswith(b"[Header]"):
+        line = next((own for _, own in lines if unquoted(own).startswith(b"[Data]")), b"")
         if not line:
             raise InputError(f"{path} has no line [Data] after its [Header].")
-    return first_line(path, lines)[1] if line.startswith(b"[Data]") else line
+    return first_line(path, lines)[1] if unquoted(line).startswith(b"[Data]") else line
 
 
 def _coding(path: Path, header: list[bytes], chosen: str | None) -> str:
@@ -133,7 +134,8 @@ def _columns(
     for number, line in batch:
         if line.count(separator) != len(header) - 1:
             raise width_error(path, number, line.count(separator) + 1, len(header), "columns")
-    cells = separator.join([line for _, line in batch]).replace(b'"', b"").split(separator)
+    joined = separator.join([line for _, line in batch]).replace(b'"', b"")
+    cells = joined.replace(separator + b" ", separator).split(separator)
     return {name: cells[place :: len(header)] for place, name in enumerate(header)}
 
 

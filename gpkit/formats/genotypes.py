@@ -33,6 +33,9 @@ class GenotypeFormat(NamedTuple):
         module, function = self.reader.split(".")
         return getattr(import_module(f"gpkit.formats.{module}"), function)(path, reading)
 
+    def starts(self, line: bytes) -> bool:
+        return self.first_line is not None and bool(re.match(self.first_line, line))
+
     def files(self, path: Path) -> list[Path]:
         """The named one and its companions."""
         return [path, *(companion(path, suffix) for suffix in self.companions)]
@@ -47,7 +50,7 @@ FORMATS = {
     "vcf": GenotypeFormat("vcf.read_vcf", ".vcf", rb"##fileformat=VCF|#CHROM\t"),
     "bcf": GenotypeFormat("bcf.read_bcf", ".bcf"),
     "hapmap": GenotypeFormat("hapmap.read_hapmap", ".hmp", rb'(?i)"?rs[#.]?"?[\s,;]+"?alleles'),
-    "finalreport": GenotypeFormat("finalreport.read_finalreport", None, rb"\[(Header|Data)\]|.*Allele1 - "),
+    "finalreport": GenotypeFormat("finalreport.read_finalreport", None, rb'"?\[(Header|Data)\]|.*Allele1 - '),
     "blupf90": GenotypeFormat("blupf90.read_blupf90", None, rb"\s*[^\s,;]+\s+[0-9][0-9.]+\s*$"),
     "table": GenotypeFormat("numeric.read_numeric", None, rb""),
 }
@@ -67,12 +70,11 @@ def format_of(path: Path, name: str | None = None) -> GenotypeFormat:
             f"{path} does not end in {known}, .txt or .csv. Name the file that holds the calls, or give its "
             "format with --geno-format."
         )
-    from gpkit.formats.lines import first_line, lines_of
+    from gpkit.formats.lines import first_line, from_header
 
-    line = first_line(path, lines_of(path))[1]
-    return next(
-        own for own in FORMATS.values() if own.first_line is not None and re.match(own.first_line, line)
-    )
+    headed = [FORMATS[own].starts for own in ("hapmap", "finalreport")]
+    line = first_line(path, from_header(path, lambda line: any(starts(line) for starts in headed)))[1]
+    return next(own for own in FORMATS.values() if own.starts(line))
 
 
 def companion(path: Path, suffix: str) -> Path:

@@ -9,9 +9,9 @@ import numpy as np
 from gpkit.data.collecting import collected, in_blocks
 from gpkit.data.genotypes import Genotypes
 from gpkit.formats.dosage_cells import separator_of, split_cells, unquoted
-from gpkit.formats.genotypes import Reading
+from gpkit.formats.genotypes import FORMATS, Reading
 from gpkit.formats.letters import Letters
-from gpkit.formats.lines import decoded, first_line, line_error, lines_of, shown, width_error
+from gpkit.formats.lines import decoded, first_line, from_header, line_error, shown, width_error
 from gpkit.formats.marker_rows import MarkerRows
 from gpkit.numerics.arrays import Bytes
 
@@ -29,7 +29,7 @@ PAIR_OF_CALL = {
 
 
 def read_hapmap(path: Path, reading: Reading) -> Genotypes:
-    lines = lines_of(path)
+    lines = from_header(path, FORMATS["hapmap"].starts)
     number, top = first_line(path, lines, b"##")
     separator = separator_of(top)
     header = [*map(unquoted, split_cells(top.rstrip(separator), separator))]
@@ -43,12 +43,9 @@ def read_hapmap(path: Path, reading: Reading) -> Genotypes:
             cells = line.replace(b'"', b"").split(separator.strip(b" ") or None)
             if len(cells) < len(header) or any(cells[len(header) :]):
                 raise width_error(path, number, len(cells), len(header), "columns")
-            name, listed, chromosome, position = map(bytes.strip, cells[:4])
+            name, _, chromosome, position = map(bytes.strip, cells[:4])  # the listed alleles are often wrong
             markers.add(number, chromosome, name, position, b"0", b"0")
             letters.reserve(marker + 1)
-            # The listed alleles name one that no animal has, and expose a call that is neither.
-            if len(two := set(listed.split(b"/"))) == 2 and two.issubset(ALLELES):
-                letters.alleles[marker, :2] = letters.coded(sorted(two))
             pairs = _pairs(path, number, name, cells[FIXED_COLUMNS : len(header)])
             yield letters.counts(pairs, np.full(len(ids), marker, np.int32))
 

@@ -5,15 +5,16 @@ import gzip
 import io
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpkit.data.labels import texts
 from gpkit.formats.text import unreadable
 from gpkit.numerics.arrays import Texts
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import InputError, printable
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -23,6 +24,7 @@ else:
 Lines = Iterator[tuple[int, bytes]]  # the number of each, and its bytes without the line end
 
 LONGEST_LINE = 2**28
+TITLE_LINES = 8
 BUFFER_BYTES = 2**20
 # Only the same bytes over and over shrink to less than this.
 MOST_BYTES_PER_BYTE = 900
@@ -61,6 +63,17 @@ def first_line(path: Path, lines: Lines, comment: bytes | None = None) -> tuple[
     raise InputError(f"{path} is empty.")
 
 
+def from_header(path: Path, is_header: Callable[[bytes], object]) -> Lines:
+    """Without the titles that a spreadsheet may have above it. All lines, if no early one is a header."""
+    lines = lines_of(path)
+    early = []
+    for number, line in islice(lines, TITLE_LINES):
+        if is_header(line):
+            return chain([(number, line)], lines)
+        early.append((number, line))
+    return chain(early, lines)
+
+
 def decoded(path: Path, names: list[bytes], encoding: str | None) -> Texts:
     return texts(split_names(path, b"\n".join(names), encoding) if names else ())
 
@@ -76,7 +89,7 @@ def split_names(path: Path, joined: bytes | bytearray, encoding: str | None) -> 
 
 def shown(cell: bytes) -> str:
     """For a message."""
-    return repr(cell[:40])[2:-1]
+    return printable(cell[:40].decode(errors="backslashreplace"))
 
 
 def line_error(path: Path, number: int, complaint: str) -> InputError:

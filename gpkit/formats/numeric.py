@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,17 @@ from gpkit.data.genotypes import NO_NAME, UNKNOWN_ALLELE, Genotypes, Markers
 from gpkit.data.labels import texts
 from gpkit.formats.dosage_cells import SLACK, DosageCells, separator_of, split_cells, unquoted
 from gpkit.formats.genotypes import Reading, companion
-from gpkit.formats.lines import decoded, first_line, line_error, lines_of, shown, width_error
+from gpkit.formats.lines import (
+    TITLE_LINES,
+    Lines,
+    decoded,
+    first_line,
+    from_header,
+    line_error,
+    lines_of,
+    shown,
+    width_error,
+)
 from gpkit.formats.marker_rows import MarkerRows, genotypes_of, without_multiallelic
 from gpkit.formats.plink import read_fam
 from gpkit.numerics.arrays import Floats, Texts
@@ -24,6 +34,7 @@ ANIMAL_COLUMNS = (b"fid", b"iid", b"id", b"sid", b"pat", b"mat", b"sire", b"dam"
 MARKER_COLUMNS = (b"marker", b"snp", b"rs", b"rs#", b"chr", b"chrom", b"chromosome", b"pos", b"position")
 RAW_NAME = re.compile(r"(.*)_([^_]+?)(?:\(/(.+)\))?", re.DOTALL)  # snp_A, or snp_A(/G)
 TRAW_COLUMNS = 6
+BLANK_FOR_SEPARATOR = bytes.maketrans(b',;"', b"   ")
 
 
 @dataclass(frozen=True)
@@ -37,12 +48,16 @@ class AnimalRows:
 
     @classmethod
     def of(cls, path: Path, reading: Reading) -> "AnimalRows":
-        lines = lines_of(path)
+        lines = _below_titles(path)
         top = first_line(path, lines)[1]
         below = next(lines, (0, top))[1]
         separator = separator_of(top)
         header, row = ([*map(unquoted, split_cells(own, separator))] for own in (top, below))
         cells = DosageCells(path, len(header) - 1, separator, reading.missing)
+        if len(header) < 2:
+            raise InputError(
+                f"{path} starts with '{shown(top)}', as no known format does. Name it with --geno-format."
+            )
         if _are_genotypes(header[1:], cells):
             return cls(path, cells, [b"id"], None)
         while len(header) > 1 and not header[-1]:
@@ -60,7 +75,7 @@ class AnimalRows:
 
     def rows(self) -> Iterator[tuple[int, list[bytes], bytes]]:
         """Each line's number, its leading cells, and the rest."""
-        lines = lines_of(self.path)
+        lines = _below_titles(self.path)
         if self.names is not None:
             next(lines)
         for number, line in lines:
@@ -161,6 +176,17 @@ def _parted(name: str) -> tuple[str, str] | None:
     if name == f"{half}_{half}":
         return half, half
     return (family, animal) if family == "0" or "_" not in animal else None
+
+
+def _below_titles(path: Path) -> Lines:
+    """A title has under half as many words as the row of names below it. A row of numbers has no titles."""
+    early = [line for _, line in islice(lines_of(path), TITLE_LINES)]
+    widths = [len(line.translate(BLANK_FOR_SEPARATOR).split()) for line in early]
+    top = next((line for line, width in zip(early, widths, strict=True) if 2 * width > max(widths)), b"")
+    names = [*map(unquoted, split_cells(top, separator_of(top)))][1:]
+    if _are_genotypes(names, DosageCells(path, len(names), separator_of(top))):
+        return lines_of(path)
+    return from_header(path, top.__eq__)
 
 
 def _are_genotypes(first_row: list[bytes], cells: DosageCells) -> bool:

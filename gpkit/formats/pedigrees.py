@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from gpkit.data.labels import among, positions, texts
+from gpkit.data.numerals import ZERO
 from gpkit.data.pedigree import UNKNOWN, Pedigree
+from gpkit.data.records import AnimalTable
 from gpkit.data.table import ID_NAMES, MISSING_WORDS
 from gpkit.formats.delimited import is_fam, table_of
 from gpkit.formats.rows import Rows, plain_name, read_rows
@@ -26,7 +28,6 @@ SIRE = _with_id("sire", "father", "pat", "paternal", "maleparent", "parent1", "d
 DAM = _with_id("dam", "mother", "mat", "maternal", "femaleparent", "parent2", "mum", "mom")
 ATTRIBUTE = re.compile("sex|gender|born|birth|dob|date|year|generation|line|breed|population|family|fid")
 NOBODY = frozenset({"*", "-", "?", "unknown", "unk", "null", "none", *MISSING_WORDS})
-ZERO = re.compile(r"0+([.,]0+)?")
 GROUP = re.compile(r"-[0-9]+")
 
 
@@ -38,6 +39,7 @@ class PedigreeRows:
     rows: Texts  # animal, sire and dam
     groups: Texts  # rows x 2: the code of an unknown parent's group, or ''
     lines: Integers
+    file: Rows
 
     def checked(self) -> Pedigree:
         return Pedigree.of(self.source, self.rows, self.lines)
@@ -46,9 +48,20 @@ class PedigreeRows:
         """The groups of each one's sire and dam."""
         return np.vstack([self.groups, texts(["", ""])])[positions(ids, self.rows[:, 0])]
 
+    def attributes(self, missing: Sequence[str]) -> AnimalTable | None:
+        """All its columns, if a header names them."""
+        if self.lines[0] == self.file.lines[0]:
+            return None
+        table = table_of(self.file, None, missing)
+        return AnimalTable(table, self.rows[np.searchsorted(self.lines, table.lines), 0], "")
+
 
 def read_pedigree(path: Path, encoding: str | None = None, missing: Sequence[str] = ()) -> Pedigree:
-    return read_pedigree_rows(path, encoding, missing).checked()
+    rows = read_pedigree_rows(path, encoding, missing)
+    if groups := sorted(set(rows.groups.ravel().tolist()) - {""}):
+        remedy = "--unknown-parents pedigree fits their effects"
+        log.info("In %s, %s are groups of unknown parents, not animals; %s.", path, some(groups), remedy)
+    return rows.checked()
 
 
 def read_pedigree_rows(path: Path, encoding: str | None = None, missing: Sequence[str] = ()) -> PedigreeRows:
@@ -70,10 +83,9 @@ def read_pedigree_rows(path: Path, encoding: str | None = None, missing: Sequenc
     )
     groups = np.full(parents.shape, "", object)
     if grouped:
-        log.info("In %s, %s are groups of unknown parents, not animals.", path, some(sorted(grouped)))
         groups = np.where(among(parents.flat, grouped).reshape(-1, 2), parents, groups)
     parents[among(parents.flat, unknown | grouped).reshape(-1, 2)] = UNKNOWN
-    return PedigreeRows(str(path), rows, groups, lines)
+    return PedigreeRows(str(path), rows, groups, lines, table)
 
 
 def _named_columns(rows: Rows) -> tuple[Texts, Integers] | None:

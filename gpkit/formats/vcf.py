@@ -33,7 +33,7 @@ def read_vcf(path: Path, reading: Reading) -> Genotypes:
     vcf_calls = text_loops.loop_for(path, text_loops.vcf_calls)
 
     def row(number: int, line: bytes) -> Array:
-        if len(fixed := line.split(b"\t", FIXED_COLUMNS)) <= FIXED_COLUMNS:
+        if len(fixed := line.rstrip().split(b"\t", FIXED_COLUMNS)) <= FIXED_COLUMNS:
             raise width_error(path, number, len(fixed), len(header), "columns")
         chromosome, position, name, ref, alt, _, _, _, keys, text = fixed
         markers.add(number, chromosome, name, position, alt, ref)

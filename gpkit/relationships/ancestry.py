@@ -89,10 +89,10 @@ class Ancestry:
     def group_shares(self, group: Integers, count: int) -> Floats:
         """Q: each animal's expected share of genes from each group.
 
-        `group` is that of its unknown parents, or -1.
+        `group` is animals x 2: that of an unknown sire and dam, or -1.
         """
         shares = np.zeros((len(self) + 1, count + 1))
-        shares[np.arange(len(self)), group] = (self.pedigree.parents < 0).sum(axis=1) / 2
+        np.add.at(shares, (np.arange(len(self))[:, None], group), 0.5)
         for span in self.pedigree.generations:
             shares[span] += shares[self.pedigree.parents[span]].sum(axis=1) / 2
         return shares[:-1, :-1]

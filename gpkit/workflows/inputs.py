@@ -9,13 +9,15 @@ from gpkit.data.records import AnimalTable, Attributes, Records
 from gpkit.formats import plink
 from gpkit.formats.delimited import read_table
 from gpkit.formats.genotypes import format_of
-from gpkit.formats.pedigrees import read_pedigree
+from gpkit.formats.pedigrees import read_pedigree, read_pedigree_rows
 from gpkit.numerics.arrays import Texts
 from gpkit.runtime.errors import InputError, some
 from gpkit.workflows.genotype_inputs import genotype_path
 from gpkit.workflows.options.models import RecordOptions
 from gpkit.workflows.options.shared import GenotypeOptions, TableOptions
 from gpkit.workflows.run import Run
+
+GROUPS_IN_PEDIGREE = "pedigree"
 
 
 def read_animal_table(path: Path, columns: list[str | None], options: TableOptions, run: Run) -> AnimalTable:
@@ -64,8 +66,20 @@ def pedigree_of(options: GenotypeOptions, run: Run, ids: Texts) -> Pedigree | No
     return pedigree
 
 
-def with_pedigree_columns(attributes: Attributes, column: str, options: GenotypeOptions) -> Attributes:
-    """A column such as the year of birth is often in the pedigree, the only table that lists all animals."""
+def parent_groups(column: str, attributes: Attributes, ids: Texts, options: GenotypeOptions) -> Texts:
+    """The groups of each animal's sire and dam, should they be unknown.
+
+    A column such as the year of birth is often in the pedigree, the only table that lists all animals.
+    """
     assert options.pedigree
-    table = read_table(options.pedigree, [column], options.encoding, options.missing)
-    return Attributes((*attributes.tables, AnimalTable.of(table, None))) if table.has(column) else attributes
+    listed = read_pedigree_rows(options.pedigree, options.encoding, options.missing)
+    if column == GROUPS_IN_PEDIGREE:
+        if not listed.groups.any():
+            raise InputError(
+                f"{options.pedigree} names no groups of unknown parents. Write them as negative numbers, or "
+                "give --unknown-parents a column such as the year of birth."
+            )
+        return listed.groups_of(ids)
+    if own := listed.attributes(options.missing):
+        attributes = Attributes((*attributes.tables, own))
+    return attributes.labels(column, ids)[:, None].repeat(2, axis=1)

@@ -123,7 +123,7 @@ def related_animals(
     column = options.unknown_parents if isinstance(options, RecordOptions) else None
     groups = None
     if column and options.pedigree:
-        groups = inputs.with_pedigree_columns(attributes, column, options).labels(column, cohort.ids)
+        groups = inputs.parent_groups(column, attributes, cohort.ids, options)
     settings = (not options.no_inbreeding, options.pedigree_weight, groups)
     relations = Relations(
         cohort.ids, cohort.group, cohort.relationship, pedigree, cohort.whole_scale, *settings

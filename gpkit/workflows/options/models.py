@@ -57,7 +57,9 @@ class RecordOptions(KernelOptions):
         "A genetic part that markers miss. With --error-variance, independent by default.",
     )
     maternal: bool = option(SWITCH, "Add the dam's genetic effect, with its covariance with the direct one.")
-    unknown_parents: str | None = option(COLUMN, "Group unknown parents by this column of their offspring.")
+    unknown_parents: str | None = option(
+        COLUMN, "Group unknown parents by this column of their offspring; 'pedigree' takes its own codes."
+    )
     joint: bool = option(SWITCH, "Fit the traits together, with their covariances.")
     by_population: bool = option(SWITCH, "The trait in each population is its own, correlated trait.")
     keep_outliers: bool = option(SWITCH, "Fit records that lie ten times the others' range away.")

@@ -1,0 +1,72 @@
+"""Inputs on which programs of this kind are known to go wrong."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import reference
+from flocks import make_flock
+from genotype_files import assert_same_values, fitted, write
+from numpy.testing import assert_allclose
+
+import gpkit
+
+
+def test_a_candidate_in_a_group_that_training_never_saw(herd):
+    expected = fitted(herd, fixed="hatch", random="pen", out="expected")
+    frame = herd.table.copy()
+    frame.loc[frame.y.isna(), ["hatch", "pen"]] = 99, "new"
+    result = fitted(herd, frame=frame, fixed="hatch", random="pen")
+    assert result.table("gebv").gebv.notna().all()
+    assert_same_values(result, expected)
+    given = {"geno": herd.geno, "animals": herd.pheno(frame), "no_qc": True, "out": herd.folder / "new"}
+    assert_same_values(gpkit.predict(result.files[".model"], **given), expected)
+
+
+def test_a_level_emptied_by_missing_records(herd):
+    frame = herd.table.assign(y=herd.table.y.where(herd.table.hatch != 1))
+    expected = fitted(herd, frame=frame.dropna(), fixed="hatch", out="expected")
+    assert_same_values(fitted(herd, frame=frame, fixed="hatch"), expected)
+
+
+def test_blupf90s_data_file_has_numbered_columns_and_zeros(herd):
+    expected = fitted(herd, fixed="hatch", out="expected")
+    pheno = write(herd.folder / "data.txt", herd.table[["id", "hatch", "y"]].fillna(0).to_numpy(), "  ")
+    with pytest.raises(gpkit.InputError, match="--trait V3"):
+        fitted(herd, pheno=pheno)
+    options = {"pheno": pheno, "trait": "V3", "fixed": "v2"}
+    with pytest.raises(gpkit.InputError, match=r"zeros in V3\. Give --missing 0"):
+        fitted(herd, **options)
+    assert_same_values(fitted(herd, **options, missing="0"), expected)
+
+
+def test_a_header_is_not_read_as_a_numbered_row(herd):
+    with pytest.raises(gpkit.InputError, match="no column 'V2'"):
+        fitted(herd, frame=herd.table.rename(columns={"id": "tag"}), trait="V2")
+
+
+def test_groups_that_the_pedigree_names_solve_quaas_equations(tmp_path):
+    flock = make_flock(tmp_path)
+    with pytest.raises(gpkit.InputError, match="names no groups"):
+        fitted(flock, model="pblup", unknown_parents="pedigree")
+    count, frame = len(flock.ids), flock.table.dropna(subset="y")
+    group = np.random.default_rng(0).integers(3, size=(count, 2))  # the first has no code
+    q = np.zeros((count + 1, 3))
+    for animal, pair in enumerate(flock.parents):
+        q[animal] = np.where(pair[:, None] < 0, np.eye(3)[group[animal]], q[pair]).mean(axis=0)
+    parents = np.where(flock.parents < 0, -group, flock.ids[flock.parents])
+    pedigree = write(tmp_path / "coded.txt", np.column_stack([flock.ids, parents])[::-1])
+    result = fitted(flock, model="pblup", pedigree=pedigree, unknown_parents="pedigree")
+    deviation = np.hstack([np.eye(count), -q[:-1, 1:]])
+    inverse = deviation.T @ np.linalg.inv(reference.tabular(flock.parents)) @ deviation
+    genetic, residual = result.table("variances").estimate
+    w = np.column_stack([np.eye(len(inverse))[flock.places(frame)], np.ones(len(frame))])
+    solution = np.linalg.solve(w.T @ w + residual / genetic * np.pad(inverse, (0, 1)), w.T @ frame.y)
+    assert_allclose(flock.in_order(result.table("gebv")).gebv, solution[:count], atol=1e-5)
+
+
+def test_a_pedigrees_further_column_belongs_to_its_animal_wherever_that_stands(tmp_path):
+    flock = make_flock(tmp_path)
+    options = {"frame": flock.table.drop(columns="born"), "model": "pblup", "unknown_parents": "born"}
+    expected = fitted(flock, **options, out="expected")
+    rows = pd.read_csv(flock.pedigree())[["born", "dam", "id", "sire"]].rename(columns={"id": "Animal"})
+    assert_same_values(fitted(flock, **options, pedigree=flock.pheno(rows, "other.csv")), expected)
