@@ -3,7 +3,7 @@
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
-from gpkit.model.spec import KERNELS, KINDS, LARGEST_DEGREE, MODELS, PEDIGREE_KINDS
+from gpkit.model.spec import GXE, KERNELS, KINDS, LARGEST_DEGREE, MODELS, PEDIGREE_KINDS
 from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.settings import (
     COLUMN,
@@ -60,6 +60,9 @@ class RecordOptions(KernelOptions):
     unknown_parents: str | None = option(
         COLUMN, "Group unknown parents by this column of their offspring; 'pedigree' takes its own codes."
     )
+    dominance: bool = option(SWITCH, "Add dominance deviations, as in hybrids. They count in the total only.")
+    environment: str | None = option(COLUMN, "A trial's environments. Each has its own effects and residual.")
+    gxe: str = option(choice(GXE), "The genetic covariances between environments.", GXE[0])
     joint: bool = option(SWITCH, "Fit the traits together, with their covariances.")
     by_population: bool = option(SWITCH, "The trait in each population is its own, correlated trait.")
     keep_outliers: bool = option(SWITCH, "Fit records that lie ten times the others' range away.")
