@@ -49,6 +49,7 @@ CONVERSIONS = [
 @pytest.fixture(params=["plain", "compiled"])
 def either_loop(request, monkeypatch):
     monkeypatch.setattr(collecting, "BLOCK_CALLS", 1000)
+    monkeypatch.setattr(lines, "PIECE_BYTES", 1000)
     if request.param == "compiled":
         monkeypatch.setattr(text_loops, "COMPILED_BYTES", 0)
 
@@ -215,6 +216,23 @@ def test_finalreport_codings_and_second_samples(herd):
     with pytest.raises(InputError, match=r"a5.*concordance of 100"):
         fitted(herd, geno=path)
     assert_same_values(fitted(herd, geno=path, duplicate_ids="keep-best"), expected)
+
+
+@pytest.mark.parametrize("key", [0, 3], ids=["by sample", "by marker"])
+def test_a_sorted_finalreport_and_the_line_of_its_fault(tmp_path, either_loop, key):
+    herd = make_herd(tmp_path, 9, 30)
+    path = files.finalreport(tmp_path, herd.counts, herd.ids)
+    rows = path.read_text().splitlines(True)
+    rows[5:] = sorted(rows[5:], key=lambda row: row.split(",")[key])
+    path.write_text("".join(rows))
+    genotypes = read(path)
+    assert counts_of(genotypes).shape == (9, 30)
+    order = np.ix_([int(own[1:]) for own in genotypes.ids], [int(own[1:]) for own in genotypes.markers.name])
+    assert_array_equal(counts_of(genotypes), herd.counts[order])
+    for fault, message in (("a1,A,A\n", "3 columns"), ("a1,A,A,m1,1,A,GG\n", "'GG' is not one allele")):
+        path.write_text("".join([*rows[:200], " \n", fault, *rows[200:]]))
+        with pytest.raises(InputError, match=f"line 202: {message}"):
+            read(path)
 
 
 def test_the_format_can_be_named(herd):

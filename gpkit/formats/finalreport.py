@@ -1,26 +1,25 @@
 """Illumina's FinalReport: a line for each call, in any order."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import islice, repeat
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gpkit.data.collecting import check_size, collected, in_blocks
 from gpkit.data.genotypes import Genotypes
 from gpkit.formats import text_loops
+from gpkit.formats.cell_blocks import CellBlock, blocks_below
 from gpkit.formats.dosage_cells import separator_of, unquoted
 from gpkit.formats.genotypes import FORMATS, ILLUMINA_CODINGS, Reading
 from gpkit.formats.letters import Letters
-from gpkit.formats.lines import Lines, decoded, first_line, from_header, line_error, shown, width_error
+from gpkit.formats.lines import Lines, decoded, first_line, from_header, line_error, shown
 from gpkit.formats.marker_rows import MarkerRows
-from gpkit.numerics.arrays import Bytes, Integers
+from gpkit.numerics.arrays import Array, Bytes, Integers
 from gpkit.numerics.packed import MISSING
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log
 
-BATCH_LINES = 2**13
 MOST_SAMPLES_OF_AN_ID = 100
 COUNT_IN_HALF = np.array([MISSING, 0, 1, 2, MISSING], np.uint8)
 
@@ -34,20 +33,20 @@ class Grid:
         self.filled = 0
         self._loop = text_loops.loop_for(path, text_loops.place_calls)
 
-    def add(self, ids: list[bytes], marker_of: Integers, counts: Bytes) -> None:
+    def add(self, ids: Array, marker_of: Integers, counts: Bytes) -> None:
         """A second call of an ID at a marker belongs to a second sample."""
         self.filled += len(counts)
         for copy in range(MOST_SAMPLES_OF_AN_ID):
-            row = {own: self.samples.setdefault((own, copy), len(self.samples)) for own in dict.fromkeys(ids)}
+            names, lengths = _runs(ids)
+            row = {
+                own: self.samples.setdefault((own, copy), len(self.samples)) for own in dict.fromkeys(names)
+            }
             self._reserve(len(self.samples), int(marker_of.max()) // 2 + 1)
-            self._loop(_places(ids, row), marker_of, counts, self.halves, taken := np.empty(len(ids), bool))
+            animal_of, taken = _places(names, row).repeat(lengths), np.empty(len(ids), bool)
+            self._loop(animal_of, marker_of, counts, self.halves, taken)
             if not taken.any():
                 return
-            ids, marker_of, counts = (
-                [ids[own] for own in np.flatnonzero(taken)],
-                marker_of[taken],
-                counts[taken],
-            )
+            ids, marker_of, counts = ids[taken], marker_of[taken], counts[taken]
         raise InputError(
             f"{self.path} has over {MOST_SAMPLES_OF_AN_ID} calls of {shown(ids[0])} at one marker."
         )
@@ -69,7 +68,7 @@ class Grid:
 
 def read_finalreport(path: Path, reading: Reading) -> Genotypes:
     lines = from_header(path, FORMATS["finalreport"].starts)
-    top = _column_names(path, lines)
+    number, top = _column_names(path, lines)
     separator = separator_of(top)
     header = [unquoted(name).lower() for name in top.split(separator)]
     coding = _coding(path, header, reading.illumina_alleles)
@@ -79,23 +78,13 @@ def read_finalreport(path: Path, reading: Reading) -> Genotypes:
         raise InputError(f"{path} has no column '{shown(name)}'. Export the report with it.")
     markers, letters, grid = MarkerRows(path, reading.encoding), Letters(path, b"-0N"), Grid(path)
     known: dict[bytes, int] = {}
-    filled = (own for own in lines if own[1].strip(separator))
-    while batch := list(islice(filled, BATCH_LINES)):
-        column = _columns(path, batch, header, separator)
-        names, ids, first, second = (column[own] for own in wanted)
-        if not known.keys() >= set(names):
-            chromosomes, positions = (column.get(own, repeat(b"0")) for own in (b"chr", b"position"))
-            for (number, _), name, chromosome, position in zip(
-                batch, names, chromosomes, positions, strict=False
-            ):
-                if name not in known:
-                    known[name] = len(known)
-                    markers.add(number, chromosome, name, position, b"0", b"0")
+    for block in blocks_below(path, number, separator, len(header)):
+        names, ids, *alleles = (block.column(header.index(own)) for own in wanted)
+        marker_of = _marker_places(block, header, names, known, markers)
         letters.reserve(len(known))
         if coding == "ab":
             letters.alleles[:, :2] = list(b"AB")
-        marker_of = _places(names, known)
-        grid.add(ids, marker_of, letters.counts(_pairs(path, batch, first, second), marker_of))
+        grid.add(ids, marker_of, letters.counts(_pairs(block, alleles), marker_of))
     calls = collected(str(path), in_blocks(grid.rows(len(known))), by_animal=True)
     if absent := calls.markers * calls.animals - grid.filled:
         log.warning(
@@ -105,13 +94,13 @@ def read_finalreport(path: Path, reading: Reading) -> Genotypes:
     return letters.named(markers.genotypes(animals, calls), reading.encoding)
 
 
-def _column_names(path: Path, lines: Lines) -> bytes:
-    line = first_line(path, lines)[1]
+def _column_names(path: Path, lines: Lines) -> tuple[int, bytes]:
+    number, line = first_line(path, lines)
     if unquoted(line).startswith(b"[Header]"):
         line = next((own for _, own in lines if unquoted(own).startswith(b"[Data]")), b"")
         if not line:
             raise InputError(f"{path} has no line [Data] after its [Header].")
-    return first_line(path, lines)[1] if unquoted(line).startswith(b"[Data]") else line
+    return first_line(path, lines) if unquoted(line).startswith(b"[Data]") else (number, line)
 
 
 def _coding(path: Path, header: list[bytes], chosen: str | None) -> str:
@@ -127,26 +116,37 @@ def _coding(path: Path, header: list[bytes], chosen: str | None) -> str:
     return chosen or present[0]
 
 
-def _columns(
-    path: Path, batch: list[tuple[int, bytes]], header: list[bytes], separator: bytes
-) -> dict[bytes, list[bytes]]:
-    """One split for the whole batch, since a list for each line would double the time."""
-    for number, line in batch:
-        if line.count(separator) != len(header) - 1:
-            raise width_error(path, number, line.count(separator) + 1, len(header), "columns")
-    joined = separator.join([line for _, line in batch]).replace(b'"', b"")
-    cells = joined.replace(separator + b" ", separator).split(separator)
-    return {name: cells[place :: len(header)] for place, name in enumerate(header)}
+def _marker_places(
+    block: CellBlock, header: list[bytes], column: Array, known: dict[bytes, int], markers: MarkerRows
+) -> Integers:
+    """A marker that is met for the first time is added to `known` and `markers`."""
+    names, lengths = _runs(column)
+    with suppress(KeyError):
+        return _places(names, known).repeat(lengths)
+    chromosomes, positions = (
+        block.column(header.index(own)) if own in header else np.full(len(column), b"0")
+        for own in (b"chr", b"position")
+    )
+    for row, name in zip(np.cumsum(lengths) - lengths, names, strict=True):
+        if name not in known:
+            known[name] = len(known)
+            markers.add(block.lines[row], chromosomes[row], name, positions[row], b"0", b"0")
+    return _places(names, known).repeat(lengths)
 
 
-def _pairs(path: Path, batch: list[tuple[int, bytes]], *alleles: list[bytes]) -> Bytes:
+def _pairs(block: CellBlock, alleles: list[Array]) -> Bytes:
     for column in alleles:
-        for cell in sorted(own for own in set(column) if len(own) != 1):
-            raise line_error(
-                path, batch[column.index(cell)][0], f"'{shown(cell)}' is not one allele, or - for none"
-            )
-    return np.column_stack([np.frombuffer(b"".join(column), np.uint8) for column in alleles]).ravel()
+        for row in np.flatnonzero(np.strings.str_len(column) != 1)[:1]:
+            complaint = f"'{shown(column[row])}' is not one allele, or - for none"
+            raise line_error(block.path, block.lines[row], complaint)
+    return np.column_stack(alleles).astype("S1").view(np.uint8).ravel()
 
 
-def _places(keys: Sequence[Hashable], place: dict[Any, int]) -> Integers:
+def _runs(cells: Array) -> tuple[list[bytes], Integers]:
+    """The cell and the length of each run of equal cells. A report is sorted by sample or by marker."""
+    starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
+    return cells[starts].tolist(), np.diff(starts, append=len(cells))
+
+
+def _places(keys: list[bytes], place: dict[bytes, int]) -> Integers:
     return np.fromiter(map(place.__getitem__, keys), np.int32, len(keys))

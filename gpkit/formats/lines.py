@@ -6,7 +6,6 @@ import io
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -26,6 +25,7 @@ Lines = Iterator[tuple[int, bytes]]  # the number of each, and its bytes without
 LONGEST_LINE = 2**28
 TITLE_LINES = 8
 BUFFER_BYTES = 2**20
+PIECE_BYTES = 2**19
 # Only the same bytes over and over shrink to less than this.
 MOST_BYTES_PER_BYTE = 900
 MOST_LINES_PER_BYTE = 4
@@ -36,22 +36,34 @@ GZIP_START, ZSTD_START = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 def lines_of(path: Path) -> Lines:
     """Those that are not blank."""
+    for number, line in _parts(path, 0):
+        if not line.isspace():
+            yield number, line.rstrip(b"\r\n")
+
+
+def pieces_of(path: Path) -> Lines:
+    """Many whole lines at a time, with their line ends, and the number of the first."""
+    for number, piece in _parts(path, PIECE_BYTES):
+        yield number, piece if piece.endswith(b"\n") else piece + b"\n"
+
+
+def _parts(path: Path, least_bytes: int) -> Lines:
+    """Each runs to the first line end after so many bytes."""
     try:
         with path.open("rb", buffering=BUFFER_BYTES) as raw:
-            file, size, next_check = _unpacked(raw), 0, BYTES_PER_CHECK
-            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), b""), 1):
-                size += len(line)
-                if size > next_check or not number % LINES_PER_CHECK:
-                    next_check = size + BYTES_PER_CHECK
+            file, number, size = _unpacked(raw), 1, 0
+            checked_size = checked_lines = 0
+            while part := file.read(least_bytes) + file.readline(LONGEST_LINE + 1):
+                size += len(part)
+                if size > checked_size + BYTES_PER_CHECK or number > checked_lines + LINES_PER_CHECK:
+                    checked_size, checked_lines = size, number
                     _check_growth(path, number, size, raw.tell() if raw.seekable() else size)
-                if len(line) > LONGEST_LINE:
+                if len(part) > LONGEST_LINE:
                     raise line_error(
                         path, number, f"it is over {LONGEST_LINE >> 20} MB long, which is the limit"
                     )
-                if number == 1:
-                    line = _first(path, line)
-                if not line.isspace():
-                    yield number, line.rstrip(b"\r\n")
+                yield number, _first(path, part) if number == 1 and not least_bytes else part
+                number += part.count(b"\n") if least_bytes else 1
     except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
         raise unreadable(path, error) from error
 

@@ -72,7 +72,7 @@ class Intervals:
 
 
 class Series(NamedTuple):
-    style: str  # points, line, dashed or bars
+    style: str  # points, marks (points that stand out), line, dashed or bars
     x: Floats  # for bars, their edges
     y: Floats
     label: str = ""

@@ -34,7 +34,7 @@ LISTS: dict[str, tuple[str, str, dict[str, str | None]]] = {
     ),
     "outliers": (
         "Outlying records",
-        "Correct or blank these in the records, if they are mistakes.",
+        "If these are mistakes, correct or blank them at the given line of the file.",
         {"id": None, "trait": None, "line": ".0f", "value": ".6g", "deviations": "+.1f"},
     ),
 }
@@ -92,7 +92,9 @@ def _structure(saved: Saved) -> Iterator[Section]:
             for own, values in ((first, x), (first + 1, y))
         )
         series = [
-            Series("points", x[own], y[own], label, colour) for own, label, colour in clouds if own.any()
+            Series("marks" if colour == ALARM else "points", x[own], y[own], label, colour)
+            for own, label, colour in clouds
+            if own.any()
         ]
         plots.append(Plot("", next(axes), next(axes), series))
     text = "Principal components of the genotypes, with their shares of the variance. Relatives lie together."
@@ -142,16 +144,17 @@ def _traits(summary: Mapping[str, Any]) -> Iterator[Section]:
 
 
 def _spreads(saved: Saved) -> Iterator[Section]:
-    plots = []
     if animals := saved.table("animals"):
-        plots.append(_histogram(animals.numbers("call_rate"), "call rate", "animals"))
-        if animals.has("heterozygosity"):
-            plots.append(_histogram(animals.numbers("heterozygosity"), "heterozygosity", "animals"))
+        names = [own for own in ("call_rate", "heterozygosity") if animals.has(own)]
+        plots = [_histogram(animals.numbers(own), own.replace("_", " "), "animals") for own in names]
+        yield Section("Animals", "", plots, side_by_side=True)
     if markers := saved.table("markers"):
         frequency = markers.numbers("frequency")
-        plots.append(_histogram(markers.numbers("call_rate"), "call rate", "markers"))
-        plots.append(_histogram(np.minimum(frequency, 1 - frequency), "minor allele frequency", "markers"))
-    yield Section("Genotypes", "", plots, side_by_side=True)
+        plots = [
+            _histogram(markers.numbers("call_rate"), "call rate", "markers"),
+            _histogram(np.minimum(frequency, 1 - frequency), "minor allele frequency", "markers"),
+        ]
+        yield Section("Markers", "", plots, side_by_side=True)
 
 
 def _histogram(values: Floats, label: str, what: str) -> Plot:
@@ -159,5 +162,4 @@ def _histogram(values: Floats, label: str, what: str) -> Plot:
     low, high = (known.min(), known.max()) if len(known) else (0, 1)
     counts, edges = np.histogram(known, BINS, (min(low, high - 0.01), high))
     y = Axis(0, 1.05 * max(int(counts.max()), 5), what)
-    title = f"{label.capitalize()} of {what}"
-    return Plot(title, Axis.around(edges, label), y, [Series("bars", edges, counts.astype(float))])
+    return Plot("", Axis.around(edges, label), y, [Series("bars", edges, counts.astype(float))])
