@@ -133,9 +133,14 @@ def _layout(text: str, separators: tuple[str, ...], expected: set[str]) -> Layou
         widths = Counter(len(cells) for _, cells in reversed(rows))
         width, agreeing = widths.most_common(1)[0] if rows else (0, 0)
         usual = Counter(sum(map(bool, cells)) for _, cells in rows).most_common(1)
+        below_names = False
         for line, cells in rows[:TITLE_ROWS]:
             filled = sum(map(bool, cells))
             named = len(expected.intersection(map(plain_name, cells))) if width > 1 else 0
+            if not any(map(is_number, cells)):
+                below_names |= filled == width
+            elif below_names and named == 1:  # a value such as 'id', in a row of data
+                named = 0
             # Spreadsheets pad a title with empty cells. R leaves the first name empty.
             like_header = width > 1 and len(cells) == width and (filled > 1 or (width == 2 and not cells[0]))
             # Without a name to go by, a row is a title only if it is much emptier than the usual one.
