@@ -25,6 +25,7 @@ __all__ = [
     "fit",
     "growth",
     "predict",
+    "qc",
     "report",
     "select",
     "simulate",
@@ -75,6 +76,11 @@ def report(prefix: Source | None = None, **options: Any) -> Result:
 def build_grm(**options: Any) -> Result:
     """Write the genomic relationship matrix."""
     return commands.BUILD_GRM(options)
+
+
+def qc(**options: Any) -> Result:
+    """Check genotypes, pedigree and records against each other."""
+    return commands.QC(options)
 
 
 def growth(**options: Any) -> Result:

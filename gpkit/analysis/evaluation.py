@@ -44,9 +44,8 @@ class Evaluation:
     def targets(self) -> list[Target]:
         return [target for fit in self.fits for target in fit.targets]
 
-    def values(self, animals: Integers | None = None) -> Values:
-        """A row for each target. By default for all animals that the model covers; any others get NaN."""
-        animals = np.arange(self.count) if animals is None else animals
+    def values(self, animals: Integers) -> Values:
+        """A row for each target. Animals that the model does not cover get NaN."""
         values, covered = (
             Values.unknown(len(self.targets), len(animals)),
             np.flatnonzero(animals < self.count),
@@ -153,7 +152,10 @@ def stated(fits: Sequence[Fit], given: Given | None = None) -> Given:
 def in_own_level(
     targets: Sequence[Target], rows: Floats, trait: str, population: np.ndarray, kind: str = "gebv"
 ) -> Floats:
-    """From targets x animals, each animal's entry for the trait: in its own population, where they differ."""
+    """From targets x animals, each animal's entry for the trait: in its own population, where they differ.
+
+    A trial's mean over environments has no level and comes last, so it stands.
+    """
     out = np.full(rows.shape[1], np.nan)
     for target, row in zip(targets, rows, strict=True):
         if (target.trait, target.kind) == (trait, kind):

@@ -83,7 +83,7 @@ def _curves(saved: Saved, plans: list[dict[str, Any]]) -> Iterator[Section]:
             )
         ]
         series.append(
-            Series("mark", np.array([100 * plan["rate"]]), np.array([plan["gain"]]), "this plan", 2)
+            Series("marks", np.array([100 * plan["rate"]]), np.array([plan["gain"]]), "this plan", 2)
         )
         x = Axis.around([0, 100 * plan["rate"], rate.min(), min(widest, rate.max())], "rate of inbreeding, %")
         plots.append(
@@ -140,7 +140,7 @@ def _crosses(saved: Saved) -> Iterator[Section]:
     for name, own in by_population(saved.table("crosses")):
         mean, sd = own.numbers("mean"), own.numbers("sd")
         series = [Series("points", mean[ROWS:], sd[ROWS:], "others" * (len(own) > ROWS), 7)]
-        series.append(Series("mark", mean[:ROWS], sd[:ROWS], "the most useful", 0))
+        series.append(Series("marks", mean[:ROWS], sd[:ROWS], "the most useful", 0))
         plot = Plot(name, Axis.around(mean, "mean"), Axis.around(sd, "standard deviation"), series)
         blocks += [listing(name, own, columns, ROWS), plot]
     lines = "doubled haploids" if options["progeny"] == "dh" else "recombinant inbred lines"

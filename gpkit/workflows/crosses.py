@@ -188,7 +188,7 @@ def _map_paths(options: SelectOptions) -> list[Path]:
     if options.map:
         return [options.map]
     beside = {".bed": ".bim", ".ped": ".map"}
-    paths = options.geno or [genotype_inputs.genotype_path(options)]
+    paths = genotype_inputs.genotype_paths(options)
     if not all(own.suffix in beside for own in paths):
         raise InputError("--crosses needs a genetic map. Give --map, or --cm-per-mb to use the base pairs.")
     return [own.with_suffix(beside[own.suffix]) for own in paths]

@@ -1,0 +1,152 @@
+"""Illumina's FinalReport: a line for each call, in any order."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from gpkit.data.collecting import check_size, collected, in_blocks
+from gpkit.data.genotypes import Genotypes
+from gpkit.formats import text_loops
+from gpkit.formats.cell_blocks import CellBlock, blocks_below
+from gpkit.formats.dosage_cells import separator_of, unquoted
+from gpkit.formats.genotypes import FORMATS, ILLUMINA_CODINGS, Reading
+from gpkit.formats.letters import Letters
+from gpkit.formats.lines import Lines, decoded, first_line, from_header, line_error, shown
+from gpkit.formats.marker_rows import MarkerRows
+from gpkit.numerics.arrays import Array, Bytes, Integers
+from gpkit.numerics.packed import MISSING
+from gpkit.runtime.errors import InputError
+from gpkit.runtime.progress import log
+
+MOST_SAMPLES_OF_AN_ID = 100
+COUNT_IN_HALF = np.array([MISSING, 0, 1, 2, MISSING], np.uint8)
+
+
+class Grid:
+    """Animals x markers at half a byte each, which also tells a missing call from one not yet met."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.halves = path, np.zeros((0, 0), np.uint8)
+        self.samples: dict[tuple[bytes, int], int] = {}  # by ID and how often it came before
+        self.filled = 0
+        self._loop = text_loops.loop_for(path, text_loops.place_calls)
+
+    def add(self, ids: Array, marker_of: Integers, counts: Bytes) -> None:
+        """A second call of an ID at a marker belongs to a second sample."""
+        self.filled += len(counts)
+        for copy in range(MOST_SAMPLES_OF_AN_ID):
+            names, lengths = _runs(ids)
+            row = {
+                own: self.samples.setdefault((own, copy), len(self.samples)) for own in dict.fromkeys(names)
+            }
+            self._reserve(len(self.samples), int(marker_of.max()) // 2 + 1)
+            animal_of, taken = _places(names, row).repeat(lengths), np.empty(len(ids), bool)
+            self._loop(animal_of, marker_of, counts, self.halves, taken)
+            if not taken.any():
+                return
+            ids, marker_of, counts = ids[taken], marker_of[taken], counts[taken]
+        raise InputError(
+            f"{self.path} has over {MOST_SAMPLES_OF_AN_ID} calls of {shown(ids[0])} at one marker."
+        )
+
+    def rows(self, markers: int) -> Iterator[Bytes]:
+        for row in self.halves[: len(self.samples)]:
+            yield COUNT_IN_HALF[np.column_stack([row & 15, row >> 4]).ravel()[:markers]]
+
+    def _reserve(self, *needed: int) -> None:
+        added = [
+            0 if size >= own else own + own // 4 - size
+            for size, own in zip(self.halves.shape, needed, strict=True)
+        ]
+        if any(added):
+            animals, width = np.add(self.halves.shape, added).tolist()
+            check_size(str(self.path), needed[1], needed[0], animals * width)
+            self.halves = np.pad(self.halves, [(0, own) for own in added])
+
+
+def read_finalreport(path: Path, reading: Reading) -> Genotypes:
+    lines = from_header(path, FORMATS["finalreport"].starts)
+    number, top = _column_names(path, lines)
+    separator = separator_of(top)
+    header = [unquoted(name).lower() for name in top.split(separator)]
+    coding = _coding(path, header, reading.illumina_alleles)
+    wanted = [b"snp name", b"sample id" if b"sample id" in header else b"sample name"]
+    wanted += [f"allele{own} - {coding}".encode() for own in (1, 2)]
+    for name in (own for own in wanted if own not in header):
+        raise InputError(f"{path} has no column '{shown(name)}'. Export the report with it.")
+    markers, letters, grid = MarkerRows(path, reading.encoding), Letters(path, b"-0N"), Grid(path)
+    known: dict[bytes, int] = {}
+    for block in blocks_below(path, number, separator, len(header)):
+        names, ids, *alleles = (block.column(header.index(own)) for own in wanted)
+        marker_of = _marker_places(block, header, names, known, markers)
+        letters.reserve(len(known))
+        if coding == "ab":
+            letters.alleles[:, :2] = list(b"AB")
+        grid.add(ids, marker_of, letters.counts(_pairs(block, alleles), marker_of))
+    calls = collected(str(path), in_blocks(grid.rows(len(known))), by_animal=True)
+    if absent := calls.markers * calls.animals - grid.filled:
+        log.warning(
+            "%s has no line for %s calls, which count as missing. Is it cut short?", path, f"{absent:,}"
+        )
+    animals = decoded(path, [own.strip() for own, _ in grid.samples], reading.encoding)
+    return letters.named(markers.genotypes(animals, calls), reading.encoding)
+
+
+def _column_names(path: Path, lines: Lines) -> tuple[int, bytes]:
+    number, line = first_line(path, lines)
+    if unquoted(line).startswith(b"[Header]"):
+        line = next((own for _, own in lines if unquoted(own).startswith(b"[Data]")), b"")
+        if not line:
+            raise InputError(f"{path} has no line [Data] after its [Header].")
+    return first_line(path, lines) if unquoted(line).startswith(b"[Data]") else (number, line)
+
+
+def _coding(path: Path, header: list[bytes], chosen: str | None) -> str:
+    present = [own for own in ILLUMINA_CODINGS if f"allele1 - {own}".encode() in header]
+    if not present:
+        raise InputError(
+            f"{path} has no columns such as 'Allele1 - Top' and 'Allele2 - Top'. Export the report in the "
+            "Standard layout, not as a Matrix."
+        )
+    if chosen and chosen not in present:
+        raise InputError(f"--illumina-alleles {chosen}: {path} has only {', '.join(present)}.")
+    log.info("Taking the %s alleles of %s", chosen or present[0], path)
+    return chosen or present[0]
+
+
+def _marker_places(
+    block: CellBlock, header: list[bytes], column: Array, known: dict[bytes, int], markers: MarkerRows
+) -> Integers:
+    """A marker that is met for the first time is added to `known` and `markers`."""
+    names, lengths = _runs(column)
+    with suppress(KeyError):
+        return _places(names, known).repeat(lengths)
+    chromosomes, positions = (
+        block.column(header.index(own)) if own in header else np.full(len(column), b"0")
+        for own in (b"chr", b"position")
+    )
+    for row, name in zip(np.cumsum(lengths) - lengths, names, strict=True):
+        if name not in known:
+            known[name] = len(known)
+            markers.add(block.lines[row], chromosomes[row], name, positions[row], b"0", b"0")
+    return _places(names, known).repeat(lengths)
+
+
+def _pairs(block: CellBlock, alleles: list[Array]) -> Bytes:
+    for column in alleles:
+        for row in np.flatnonzero(np.strings.str_len(column) != 1)[:1]:
+            complaint = f"'{shown(column[row])}' is not one allele, or - for none"
+            raise line_error(block.path, block.lines[row], complaint)
+    return np.column_stack(alleles).astype("S1").view(np.uint8).ravel()
+
+
+def _runs(cells: Array) -> tuple[list[bytes], Integers]:
+    """The cell and the length of each run of equal cells. A report is sorted by sample or by marker."""
+    starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
+    return cells[starts].tolist(), np.diff(starts, append=len(cells))
+
+
+def _places(keys: list[bytes], place: dict[bytes, int]) -> Integers:
+    return np.fromiter(map(place.__getitem__, keys), np.int32, len(keys))
