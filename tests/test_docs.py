@@ -17,7 +17,7 @@ def blocks(page, language):
 
 
 def examples(page):
-    shell = "".join(block for block in blocks(page, "sh") if block.startswith("gpkit "))
+    shell = "".join(block for block in blocks(page, "sh") if block.startswith(("gpkit ", "awk ")))
     return ([["sh", "-ec", shell]] if shell else []) + [
         [sys.executable, "-c", own] for own in blocks(page, "python")
     ]
