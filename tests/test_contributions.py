@@ -70,6 +70,14 @@ def test_a_rate_out_of_reach_gives_the_lowest():
     assert pool.rate(Frontier(pool).within(lowest - 0.005)[1]) == pytest.approx(lowest, abs=1e-8)
 
 
+def test_the_floor():
+    pool = make_pool(5)
+    assert pool.floor() <= pool.rate(Frontier(pool).within(-1)[1])
+    centring = np.eye(24) - 1 / 24  # then equal contributions leave no drift but Mendelian sampling
+    pool = Pool(pool.index, centring @ pool.relationship @ centring, pool.sex, pool.cap)
+    assert pool.rate(pool.even) - 1e-6 < pool.floor() <= pool.rate(pool.even)
+
+
 def test_a_rate_that_does_not_bind_gives_the_best_of_each_sex():
     pool = make_pool(5)
     best = [own[pool.index[own].argmax()] for own in pool.sexes]

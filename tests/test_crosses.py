@@ -111,6 +111,15 @@ def test_parents_are_the_selected_inbred_lines(cross):
     assert result.table("ranking").note[0] == "not inbred"
 
 
+def test_parents_from_optimal_contributions(cross):
+    result = cross(inbreeding_rate=0.08)
+    parents, table = result.table("contributions"), result.table("crosses")
+    w = COUNTS - COUNTS.mean(axis=0)
+    p, drift = COUNTS.mean(axis=0) / 2, parents.contribution @ w[pd.Index(IDS).get_indexer(parents.id)] / 2
+    assert drift @ drift / (p @ (1 - p)) + 1 / (2 * LINES) == pytest.approx(0.08, abs=1e-6)
+    assert {*table.parent1, *table.parent2} == set(parents.id)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -193,6 +193,12 @@ def test_the_lowest_rate_that_is_named_can_be_met(select):
     assert plan["rate"] == pytest.approx(lowest, abs=1e-7)
 
 
+def test_a_large_population_is_refused_without_a_search(select, monkeypatch):
+    monkeypatch.setattr("gpkit.workflows.plans.MANY_CANDIDATES", 10)
+    with pytest.raises(gpkit.InputError, match=r"no rate under 0\.000\d+ is possible"):
+        select(geno=GENO, no_sexes=True, candidates="generation>0", inbreeding_rate=0)
+
+
 def test_several_tables(values, tmp_path):
     paths = [tmp_path / f"{name}.tsv" for name in ("eggs", "egg_weight", "other")]
     for path, table in zip(paths, (values[:1311], values[1311:], values.assign(gebv=1.0)), strict=True):

@@ -19,14 +19,15 @@ import piqp
 from scipy.optimize import brentq
 
 from gpkit.numerics import dense
-from gpkit.numerics.arrays import Floats, Integers
+from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.runtime.errors import GpkitError
 
 ENTRANTS = 40  # of a sex, that join the working set in one round
 OPTIMALITY_GAP = 1e-9  # in c'Kc, where a rate of 1% is 0.02
 NEGLIGIBLE = 1e-9  # a contribution
 RATE_TOLERANCE = 1e-8
-SMALLEST_TRADE_OFF, LARGEST_TRADE_OFF = 1e-6, 1e5  # for a standard deviation of the index
+RIDGE = 1e-6  # for a singular K
+SMALLEST_TRADE_OFF, LARGEST_TRADE_OFF = 2e-3, 1e5  # for a standard deviation of the index
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,15 @@ class Pool:
         """From c'Kc."""
         return (square / 2 + self.sampling - self.coancestry) / (1 - self.coancestry)
 
+    def floor(self) -> float:
+        """A bound on the rate: the lowest, if contributions could be negative or above their caps."""
+        shifted = self.relationship.copy()
+        shifted[np.diag_indices(len(shifted))] += RIDGE
+        in_sex = np.equal.outer(self.sex, np.arange(len(self.sexes))).astype(float)
+        whitened = dense.solve_lower(dense.cholesky(shifted), in_sex)
+        square = self.share**2 * np.linalg.inv(whitened.T @ whitened).sum()
+        return self.rate_at(square - RIDGE)  # c'c is at most 1
+
     def gain(self, contributions: Floats) -> float:
         return float((contributions - self.even) @ self.index)
 
@@ -85,6 +95,10 @@ class Pool:
             order = members[np.argsort(-merit[members], kind="stable")]
             contributions[order] = np.diff(np.minimum(np.cumsum(self.cap[order]), self.share), prepend=0)
         return self.snapped(contributions)
+
+    def between(self, contributions: Floats) -> Flags:
+        """Those that are at neither of their bounds."""
+        return (contributions > 0) & (contributions < self.cap)
 
     def snapped(self, contributions: Floats) -> Floats:
         at_cap = contributions > self.cap - NEGLIGIBLE
@@ -139,7 +153,7 @@ class Frontier:
             slope = 2 * pool.related(contributions) - merit
             if slope @ (contributions - pool.filled(-slope)) <= gap_allowed:  # bounds what is left to gain
                 return contributions
-            before, between = working.sum(), (contributions > 0) & (contributions < pool.cap)
+            before, between = working.sum(), pool.between(contributions)
             for members in pool.sexes:
                 waiting = members[~working[members] & ~between[members]]
                 order = waiting[np.argsort(slope[waiting], kind="stable")]

@@ -21,7 +21,9 @@ def page(saved: Saved) -> Page:
     summary, ranking = saved.summary, saved.needed("ranking")
     selection, counts = summary["selection"], summary["counts"]
     plans = selection["populations"]
-    terms = " + ".join(f"{figure(own, 'g')} {trait}" for trait, own in selection["weights"].items())
+    terms = " + ".join(
+        f"{figure(own, 'g')} {trait}".removeprefix("1 ") for trait, own in selection["weights"].items()
+    )
     facts = {
         "candidates": f"{counts['candidates']:,}",
         "index": terms.replace("+ \N{MINUS SIGN}", "\N{MINUS SIGN} "),

@@ -1,9 +1,8 @@
 """One of the two evaluations of compare, and what changed in an animal's data between them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from gpkit.data.values import BreedingValues
 from gpkit.formats.delimited import read_table
 from gpkit.formats.pedigrees import read_pedigree
 from gpkit.formats.saved import SUMMARY, Saved
-from gpkit.numerics.arrays import Integers, Texts
+from gpkit.numerics.arrays import Floats, Integers, Texts
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.outputs import with_suffix
 from gpkit.runtime.progress import log
@@ -100,47 +99,41 @@ class Causes:
 
     def of(self, ids: Texts, traits: Sequence[str]) -> Texts:
         """For each animal, what changed in the data behind its values of these traits."""
-        causes = [list(self._in_identity(animal)) for animal in ids]
+        sides, causes = (self.old, self.new), self._in_identity(ids)
         for trait in traits:
+            counts = np.hstack([own.values.at(ids, [trait], "records") for own in sides])
             relatives = self._in_relatives(ids, trait)
-            for own, animal, more in zip(causes, ids, relatives, strict=True):
-                if found := ", ".join([*self._in_records(animal, trait), *more]):
+            for own, animal, used, more in zip(causes, ids, counts, relatives, strict=True):
+                if found := ", ".join([*self._in_records(animal, trait, used), *more]):
                     own.append(f"{trait}: " * (len(traits) > 1) + found)
         return texts("; ".join(own) or "none found" for own in causes)
 
-    @cached_property
-    def labels(self) -> dict[str, list[dict[str, str]]]:
-        """By column of the tables, what the old and the new say of each animal."""
-        sides = (self.old.values, self.new.values)
-        return {
-            column: [dict(zip(own.ids, own.labels(column, own.ids), strict=True)) for own in sides]
+    def _in_identity(self, ids: Texts) -> list[list[str]]:
+        old, new, causes = self.old, self.new, [list[str]() for _ in ids]
+        labels = {
+            column: (old.values.labels(column, ids), new.values.labels(column, ids))
             for column in ("population", "genotyped")
-            if all(own.has(column) for own in sides)
+            if old.values.has(column) and new.values.has(column)
         }
+        if old.pedigree and new.pedigree:
+            parents = zip(old.pedigree.parents_of(ids).T, new.pedigree.parents_of(ids).T, strict=True)
+            labels |= zip(("sire", "dam"), parents, strict=True)
+        for name, (before, now) in labels.items():
+            for row in np.flatnonzero(before != now):
+                causes[row].append(f"{name} {before[row] or 'unknown'} -> {now[row] or 'unknown'}")
+        return causes
 
-    def _in_identity(self, animal: str) -> Iterator[str]:
-        for column, (before, now) in self.labels.items():
-            if before[animal] != now[animal]:
-                yield f"{column} {before[animal] or 'NA'} -> {now[animal] or 'NA'}"
-        if self.old.pedigree and self.new.pedigree:
-            parents = (own.parents_of(texts([animal]))[0] for own in (self.old.pedigree, self.new.pedigree))
-            for role, first, second in zip(("sire", "dam"), *parents, strict=True):
-                if first != second:
-                    yield f"{role} {first or 'unknown'} -> {second or 'unknown'}"
-
-    def _in_records(self, animal: str, trait: str) -> Iterator[str]:
-        sides = (self.old, self.new)
-        counts = [own.values.at(texts([animal]), [trait], "records").item() for own in sides]
-        changes = []
-        if all(own.has(trait) for own in sides):
-            for column in dict.fromkeys([trait, *self.new.effect_columns()]):
-                if all(own.has(column) for own in sides):
-                    before, now = (Counter(own.cells(animal, trait, column)) for own in sides)
-                    if before != now and (column == trait or before.total() == now.total()):
-                        changes.append(_described("record" if column == trait else column, before, now))
-        if not changes and abs(counts[0] - counts[1]) > 0:
-            changes.append(f"records used {counts[0]:.0f} -> {counts[1]:.0f}")
-        yield from changes
+    def _in_records(self, animal: str, trait: str, used: Floats) -> list[str]:
+        """`used` has the counts of records that the old and the new run used."""
+        sides, changes = (self.old, self.new), []
+        for column in dict.fromkeys([trait, *self.new.effect_columns()]):
+            if all(own.has(trait) and own.has(column) for own in sides):
+                before, now = (Counter(own.cells(animal, trait, column)) for own in sides)
+                if before != now and (column == trait or before.total() == now.total()):
+                    changes.append(_described("record" if column == trait else column, before, now))
+        if not changes and abs(used[0] - used[1]) > 0:
+            changes.append(f"records used {used[0]:.0f} -> {used[1]:.0f}")
+        return changes
 
     def _in_relatives(self, ids: Texts, trait: str) -> list[list[str]]:
         pedigree = self.new.pedigree or self.old.pedigree

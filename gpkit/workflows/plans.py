@@ -14,7 +14,10 @@ from gpkit.runtime.errors import InputError, some
 from gpkit.workflows.candidates import within
 from gpkit.workflows.options.decisions import SelectOptions
 
-CURVE_STEPS = np.array([1.5, 2.2, 3.3, 5, 8, 15, 40, 0.75, 0.55, 0.4])  # times the chosen trade-off
+STEPS_UP = np.array([1.5, 2.2, 3.3, 5, 8, 15, 40])  # of the curve, times the chosen trade-off
+STEPS_DOWN = np.array([0.75, 0.55, 0.4, 0.25, 0.15, 0.08, 0.03])
+MANY_FREE = 400  # contributions between their bounds: the curve goes no lower, since that would be slow
+MANY_CANDIDATES = 1000
 CURVE_POINTS = 60  # of truncation
 NAMES = {MALE: "males", FEMALE: "females", "": "candidates"}
 
@@ -72,6 +75,13 @@ class Plan:
 
     def _optimise(self, pool: Pool, limit: float) -> None:
         frontier, constraint = Frontier(pool), f"--inbreeding-rate {limit:g}"
+        # The lowest rate itself would take minutes to find, since nearly all candidates contribute to it.
+        if (
+            len(pool.index) > MANY_CANDIDATES
+            and limit < pool.rate(pool.even)
+            and (floor := pool.floor()) > limit
+        ):
+            raise self._unmet(constraint, f"no rate under {floor:.2g} is possible")
         trade_off, self.contributions = frontier.within(limit)
         if (rate := pool.rate(self.contributions)) > limit + RATE_TOLERANCE:
             counted = " and ".join(map(self._counted, self.sexes))
@@ -88,7 +98,11 @@ class Plan:
 
     def _trace(self, frontier: Frontier, trade_off: float, limit: float) -> None:
         pool = frontier.pool
-        solutions = [frontier.at(own) for own in (trade_off, *(trade_off or 0.01) * CURVE_STEPS)]
+        solutions = [frontier.at(own) for own in (trade_off or 0.01) * STEPS_UP]
+        solutions.append(frontier.at(trade_off))
+        for step in STEPS_DOWN:
+            if pool.between(solutions[-1]).sum() < MANY_FREE:
+                solutions.append(frontier.at(step * trade_off))
         points = {round(pool.rate(own), 8): own for own in solutions}
         rows = [
             ("optimal", np.count_nonzero(own), rate, pool.gain(own)) for rate, own in sorted(points.items())
