@@ -105,6 +105,18 @@ def test_contributions_are_feasible_and_beat_truncation(seed, limit, unit, ties)
     assert pool.gain(c) >= gain[rate <= limit].max() - 1e-6 * unit
 
 
+@pytest.mark.parametrize(("count", "markers"), [(60, 10), (60, 500), (20, 100)])  # 20 needs every female
+def test_every_trade_off_is_solved(count, markers):
+    """The optimum of a convex problem is where no other contributions have a lower slope."""
+    for seed in range(40):
+        frontier = Frontier(pool := make_pool(seed, count, 1 + seed % 2, (1, 0.1), markers))
+        for trade_off in np.geomspace(1e-3, 1e4, 15):
+            c = frontier.at(trade_off)
+            slope = 2 * pool.relationship @ c - trade_off * frontier.merit
+            assert slope @ (c - pool.filled(-slope)) < 1e-7 * (1 + trade_off)
+            assert c.sum() == pytest.approx(1, abs=1e-7)
+
+
 def test_the_curve_of_truncation():
     pool = make_pool(1, caps=(1, 0.25))
     expected = []

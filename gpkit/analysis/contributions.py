@@ -155,6 +155,8 @@ class Frontier:
                 return contributions
             before, between = working.sum(), pool.between(contributions)
             for members in pool.sexes:
+                if (contributions == pool.cap)[members].all():  # all are needed, so nothing can move
+                    continue
                 waiting = members[~working[members] & ~between[members]]
                 order = waiting[np.argsort(slope[waiting], kind="stable")]
                 count = ENTRANTS + between[members].sum() // 2
@@ -168,11 +170,12 @@ class Frontier:
     def _solved_among(self, free: Integers, merit: Floats, contributions: Floats) -> Floats:
         pool, result = self.pool, contributions.copy()
         result[free] = 0
-        in_sex = np.equal.outer(np.arange(len(pool.sexes)), pool.sex[free]).astype(float)
+        in_sex = np.equal.outer(np.unique(pool.sex[free]), pool.sex[free]).astype(float)
         scale = float(len(free))  # so that the unknowns are near 1
         solver = piqp.DenseSolver()
         solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = 1e-10
-        solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-12
+        solver.settings.eps_rel = solver.settings.eps_duality_gap_rel = 1e-11
+        solver.settings.preconditioner_scale_cost = True  # else a large trade-off stalls it on rounding
         solver.setup(
             P=2 * dense.submatrix(pool.relationship, free, free).T,
             c=scale * (2 * pool.related(result) - merit)[free],
