@@ -4,6 +4,7 @@ import sys
 import pytest
 from herds import make_herd
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from gpkit.numerics import packed, products
 
@@ -16,6 +17,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+threadpool_limits(1)  # the definitions multiply small matrices, which threads only slow down
 
 
 @pytest.fixture

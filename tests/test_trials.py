@@ -12,6 +12,7 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 import gpkit
+from gpkit.solvers.general import separated
 
 VALUES = ["gebv", "reliability"]
 
@@ -155,6 +156,24 @@ def test_plots_with_blocks_and_checks(herd, model):
         for other in (predicted, again):
             assert_allclose(other.table(name).dropna(subset="gebv")[VALUES], first, atol=1e-4)
     assert "in each environment" in gpkit.report(result).files[".report.html"].read_text()
+
+
+@pytest.mark.parametrize("gxe", ["compound-het", "fa2"])
+def test_separating_the_environments_changes_nothing(herd, monkeypatch, gxe):
+    plots = plots_of(herd, 5, present=0.4, replicates=2, checks=2).assign(
+        weight=lambda own: 1 + own.index % 2
+    )
+    options = herd.options(plots, environment="env", gxe=gxe, random="block", weights="weight")
+    fast = gpkit.fit(**options)
+    monkeypatch.setattr(separated, "separable", lambda problem, factors: False)
+    plain = gpkit.fit(**options | {"out": herd.folder / "b"})
+    assert fast.summary["fits"][0]["solver"] != plain.summary["fits"][0]["solver"]
+    for name, columns in (
+        ("variances", ["estimate", "se"]),
+        ("levels", VALUES),
+        ("fixed", ["estimate", "se"]),
+    ):
+        assert_allclose(fast.table(name)[columns], plain.table(name)[columns], atol=1e-4)
 
 
 def test_means_with_known_errors(herd):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -46,6 +47,20 @@ def limited_to(threads: int | None, memory: int | None) -> Iterator[Budget]:
             yield budget
     finally:
         _budget.reset(token)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For many small products, whose threads would only wait for each other, and for long on a busy machine."""
+    token = _budget.set(replace(current(), threads=1))
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    finally:
+        _budget.reset(token)
+
+
+_libraries = cache(ThreadpoolController)
 
 
 def allowed_threads() -> int:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -11,12 +11,14 @@ from numpy.linalg import LinAlgError
 
 from gpkit.model.variances import Component, Structural
 from gpkit.numerics.arrays import Flags, Floats
+from gpkit.runtime.budget import one_thread
 from gpkit.runtime.errors import ConvergenceError, InputError
 from gpkit.runtime.progress import step
 from gpkit.solvers import reml
 from gpkit.solvers.cone import Cone, WithFree
 
 SMALL = 1200  # rows, up to which an evaluation costs next to nothing
+THREADED_ROWS = 800
 TOLERANCE = 3e-6  # in standard errors
 LARGE_TOLERANCE = 2e-3
 ROUGH_TOLERANCE = 2e-2
@@ -68,7 +70,9 @@ class Structure(Protocol):
 
     def near(self, variances: Floats) -> Floats: ...
 
-    def point(self, parameters: Floats, evaluate: Callable[[Floats], reml.Point]) -> reml.Point: ...
+    def expanded(self, parameters: Floats) -> Floats: ...
+
+    def point(self, parameters: Floats, whole: reml.Point) -> reml.Point: ...
 
     def outcome(self, best: reml.Optimum) -> Outcome: ...
 
@@ -92,6 +96,10 @@ class System(ABC, Generic[State]):
             self._latest = self.factored(variances)
         return self._latest
 
+    def at_structure(self, parameters: Floats) -> State:
+        assert self.structure
+        return self.at(self.structure.expanded(parameters))
+
     def settle(self, method: Method, problem_units: Callable[[Lookup], Floats]) -> Outcome:
         if method.given:
             return taken(self.cone, problem_units(method.given))
@@ -106,20 +114,16 @@ class System(ABC, Generic[State]):
         noise = (1e-10 if self.cheap else 2e-7) * (self.rows + 1000)
         structure = self.structure
         search = reml.Search(structure.cone if structure else self.cone, tolerance, noise, method.iterations)
-        with step("REML") as advance:
+        with step("REML") as advance, one_thread() if self.rows < THREADED_ROWS else nullcontext():
 
-            def evaluate(variances: Floats) -> reml.Point:
+            def evaluate(parameters: Floats) -> reml.Point:
                 advance()
-                return self.at(variances).point
+                if structure:
+                    return structure.point(parameters, self.at_structure(parameters).point)
+                return self.at(parameters).point
 
-            def descended(start: Floats) -> reml.Optimum:
-                if not structure:
-                    return reml.minimise(evaluate, start, search)
-                return reml.minimise(
-                    lambda own: structure.point(own, evaluate), structure.near(start), search
-                )
-
-            optima = list(map(descended, self.starts(hint)))
+            starts = map(structure.near, self.starts(hint)) if structure else self.starts(hint)
+            optima = [reml.minimise(evaluate, start, search) for start in starts]
         lowest = min(own.point.minus2logl for own in optima)
         return next(own for own in optima if own.point.minus2logl <= lowest + noise)
 

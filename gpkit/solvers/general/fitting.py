@@ -69,7 +69,8 @@ def fit_jointly(responses: Sequence[Observations], training: Training, method: M
         projected = rotation.back(projected).reshape(-1, 1)[rotation.rows]
         predictors = _rotated_predictors(assembly, outcome, factored, rotation, method)
     else:
-        predictors = _predictors(assembly, outcome, factored, method)
+        whitening = system.record_whitening(factored) if method.reliabilities else None
+        predictors = _predictors(assembly, outcome, factored, whitening)
     errors = np.linalg.norm(
         sparse.block_diag([own.design.transform for own in assembly.scalings]) @ root.T, axis=1
     )
@@ -94,13 +95,13 @@ def inputs_of(assembly: Assembly, parts: Parts) -> Inputs:
 
 
 def _predictors(
-    assembly: Assembly, outcome: Outcome, factored: Factored, method: Method
+    assembly: Assembly, outcome: Outcome, factored: Factored, whitening: RecordWhitening | None
 ) -> dict[Target, Predictor]:
+    """Reliabilities need the whitening."""
     certainty = None
-    if method.reliabilities:
-        assert isinstance(factored.whitening, RecordWhitening)
+    if whitening:
         fixed = np.ascontiguousarray(factored.fixed_part.T, np.float32)
-        certainty = Certainty(Basis.of(factored.whitening.matrix, lower=True), np.ones(fixed.shape[1]), fixed)
+        certainty = Certainty(Basis.of(whitening.matrix, lower=True), np.ones(fixed.shape[1]), fixed)
     return {
         target: Predictor(
             inputs_of(assembly, parts),

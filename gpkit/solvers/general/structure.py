@@ -7,7 +7,7 @@
 The likelihood and its derivatives stay those by the entries of S, and the chain rule leads to these.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -123,6 +123,15 @@ class Structure:
     def _loadings(self, parameters: Floats) -> Floats:
         return parameters[self.cone.bounded :].reshape(len(self.problem.terms[0].keys), self._factors)
 
+    @property
+    def shared_factors(self) -> int:
+        """Those through which alone the first term's rows covary. A main effect is one."""
+        return self._factors or int(bool(self.forms[0]))
+
+    def shared_loadings(self, parameters: Floats) -> Floats:
+        units = self.problem.terms[0].units[:, None]
+        return self._loadings(parameters) if self._factors else np.sqrt(parameters[0]) * units.mean() / units
+
     def _entries(self, s: Floats) -> Floats:
         """The problem's parameters, if this is the first term's S and all others are 0."""
         own = s[self.problem.terms[0].pairs]
@@ -147,8 +156,8 @@ class Structure:
         least = [SMALLEST_START if own else -np.inf for _, own in self._named]
         return np.append(np.maximum(fitted, least), loadings)
 
-    def point(self, parameters: Floats, evaluate: Callable[[Floats], Point]) -> Point:
-        whole, jacobian = evaluate(self.expanded(parameters)), self._jacobian(parameters)
+    def point(self, parameters: Floats, whole: Point) -> Point:
+        jacobian = self._jacobian(parameters)
         information: Floats = jacobian.T @ whole.information @ jacobian
         if self._factors:
             information = self._bent(information, whole.gradient, self._loadings(parameters))

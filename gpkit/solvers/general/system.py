@@ -1,5 +1,7 @@
 """How the general model is solved with dense matrices: the space, the precision, and where REML starts."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpkit.model.predictor import Training
@@ -8,7 +10,7 @@ from gpkit.numerics.arrays import Floats
 from gpkit.relationships.stored import Stored
 from gpkit.runtime.budget import require_memory
 from gpkit.solvers import system
-from gpkit.solvers.general import kronecker
+from gpkit.solvers.general import kronecker, separated
 from gpkit.solvers.general.assembly import Assembly
 from gpkit.solvers.general.records import RecordWhitening
 from gpkit.solvers.general.structure import structure_of
@@ -30,7 +32,12 @@ class DenseSystem(system.System[Factored]):
         self.assembly, size = assembly, assembly.problem.size
         held = method.held_bytes + sum(own.nbytes for own in assembly.training.matrices.values())
         self.rotation, job = None, f"Fitting {size:,} records together"
-        if kronecker.rotation_pays(assembly, method):
+        self._structure = structure = structure_of(assembly, method)
+        self.separated = bool(structure and separated.separable(assembly.problem, structure.shared_factors))
+        if self.separated:
+            lines, largest = assembly.problem.terms[0].levels, max(map(len, assembly.recorded))
+            require_memory(held + 14 * size**2 * method.reliabilities + 80 * size * (lines + largest), job)
+        elif kronecker.rotation_pays(assembly, method):
             animals = len(np.unique(assembly.places))
             cells = animals * len(assembly.responses)
             require_memory(held + 32 * animals**2 + 48 * cells * (cells - size), job)
@@ -41,9 +48,11 @@ class DenseSystem(system.System[Factored]):
         cheap = size <= system.small(method.rough) or (
             bool(self.rotation) and self.problem.fixed.shape[1] < 200
         )
-        super().__init__(self.problem.cone, size, cheap, structure_of(assembly, method))
+        super().__init__(self.problem.cone, size, cheap, structure)
 
     def __str__(self) -> str:
+        if self.separated:
+            return "a block for each environment, and their factors"
         return f"record space, {'eigendecomposition' if self.rotation else 'Cholesky'}"
 
     def factored(self, variances: Floats) -> Factored:
@@ -55,6 +64,30 @@ class DenseSystem(system.System[Factored]):
             variances,
             RecordWhitening(self.problem, variances, np.float32 if single else np.float64),
         )
+
+    def at_structure(self, parameters: Floats) -> Factored:
+        if not (self.separated and self._structure):
+            return super().at_structure(parameters)
+        variances, loadings = (
+            self._structure.expanded(parameters),
+            self._structure.shared_loadings(parameters),
+        )
+        self._latest = None
+        whitening = separated.SeparatedWhitening(
+            self.problem, variances, loadings, self.assembly.spans, self._root
+        )
+        self._latest = Factored(self.problem, variances, whitening)
+        return self._latest
+
+    @cached_property
+    def _root(self) -> Floats:
+        return separated.relationship_root(self.problem)
+
+    def record_whitening(self, factored: Factored) -> RecordWhitening:
+        own = factored.whitening
+        own = own if isinstance(own, RecordWhitening) else self.factored(factored.variances).whitening
+        assert isinstance(own, RecordWhitening)
+        return own
 
     def starts(self, hint: Floats | None) -> list[Floats]:
         if hint is not None:
