@@ -40,7 +40,8 @@ $(LAYERS)/study.report.html: configs/layers/validate.yaml $(LAYERS)/single-step.
 
 sample-data: $(BIN)/gpkit
 	$(BIN)/gpkit simulate --config configs/simulate.yaml
-	cd results/sample && cp hens*.bed hens*.bim hens*.fam hens*.tsv ../../sample_data
+	$(BIN)/gpkit simulate --config configs/simulate-trial.yaml
+	cd results/sample && cp *.bed *.bim *.fam *.tsv ../../sample_data
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -49,3 +49,15 @@ def test_examples(tmp_path, run_in_checkout, page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text())
     assert [own for own in targets if not (page.parent / own).exists()] == []
+
+
+def test_the_makefile_reruns_only_what_changed(tmp_path, run_in_checkout):
+    (recipe,) = blocks(ROOT / "docs" / "validation.md", "make")
+    (tmp_path / "Makefile").write_text(recipe)
+
+    def commands(*flags):
+        return sorted(re.findall(r"^gpkit (\S+)", run_in_checkout(["make", "-j2", *flags]), re.MULTILINE))
+
+    assert commands() == ["blend", "build-grm", "fit", "fit", "predict", "predict", "validate"]
+    assert commands() == []
+    assert commands("--what-if", "sample_data/hens.candidates.bed") == ["blend", "predict", "predict"]

@@ -51,7 +51,7 @@ def limited_to(threads: int | None, memory: int | None) -> Iterator[Budget]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For many small products, whose threads would only wait for each other, and for long on a busy machine."""
+    """For small products, whose threads would only wait for each other, above all on a busy machine."""
     token = _budget.set(replace(current(), threads=1))
     try:
         with _libraries().limit(limits=1):

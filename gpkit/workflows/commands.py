@@ -51,6 +51,8 @@ FIT = Command(
     (
         "--geno hens.bed --pheno eggs.csv --trait eggs --fixed hatch --out run",
         "--geno hens.bed --pheno eggs.csv --trait eggs --population line --out lines",
+        "--geno hens.bed --pheno eggs.csv --trait eggs --pedigree parents.csv --model ssgblup --out all",
+        "--geno lines.bed --pheno plots.csv --trait yield --environment site --gxe fa2 --out season",
         "--config weekly.yaml --variances run.variances.tsv --base run.model --out week2",
     ),
 )

@@ -9,6 +9,7 @@ import numpy as np
 from gpkit.analysis.gene_dropping import Simulation
 from gpkit.analysis.layers import LayerDesign, simulate_layers
 from gpkit.analysis.qtlmas import QtlmasDesign, simulate_qtlmas
+from gpkit.analysis.trial import TrialDesign, simulate_trial
 from gpkit.data.labels import positions
 from gpkit.formats import plink
 from gpkit.reports.overview import Overview
@@ -24,6 +25,7 @@ OUTPUTS = (
 DESIGNS: dict[str, tuple[Any, Callable[..., Simulation]]] = {
     "layers": (LayerDesign, simulate_layers),
     "qtlmas": (QtlmasDesign, simulate_qtlmas),
+    "trial": (TrialDesign, simulate_trial),
 }
 PARENTS = ("sire", "dam")
 
@@ -40,7 +42,7 @@ def work(options: SimulateOptions, run: Run) -> None:
     for part, genotypes in simulation.panels.items():
         rows = positions(genotypes.ids, animals["id"])
         fam = {name: animals[name][rows] for name in PARENTS}
-        fam["sex"] = np.where(animals["sex"][rows] == "M", 1, 2)
+        fam["sex"] = np.where(animals["sex"][rows] == "M", 1, 2) if "sex" in animals else 0 * rows
         paths = {suffix: run.outputs.path(part + suffix) for suffix in plink.SUFFIXES}
         plink.write_bed(paths, genotypes, fam, simulation.morgans)
     run.write("pheno", simulation.records)

@@ -23,6 +23,15 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "no_selection": False,
     },
     "qtlmas": {"animals": 2025, "markers": 453, "chromosomes": 5, "qtl": 18, "h2": 0.5, "missing_rate": 0.0},
+    "trial": {
+        "animals": 200,
+        "markers": 1500,
+        "chromosomes": 14,
+        "qtl": 200,
+        "h2": 0.4,
+        "missing_rate": 0.0,
+        "environments": 6,
+    },
 }
 
 
@@ -49,7 +58,7 @@ class SimulateOptions(Common):
 
     design: str = option(
         choice(DEFAULTS),
-        "Three selected lines of laying hens, or the growth curves of QTL-MAS 2009.",
+        "Three selected lines of laying hens, the growth curves of QTL-MAS 2009, or plant trials.",
         "layers",
     )
     animals: int = _by_design("animals", number(60, 2_000_000, whole=True), "Genotyped animals, in all.")
@@ -59,7 +68,7 @@ class SimulateOptions(Common):
     h2: float = _by_design(
         "h2",
         number(0.01, 0.99),
-        "The heritability of eggs in the founders, or of each parameter of the curve.",
+        "The heritability of eggs in the founders, of each parameter of the curve, or of a plot.",
     )
     missing_rate: float = _by_design("missing_rate", number(0, 0.9), "The share of calls that fail.")
     generations: int | None = _by_design("generations", number(2, 100, whole=True), "Genotyped generations.")
@@ -72,6 +81,7 @@ class SimulateOptions(Common):
     correlations: tuple[float, ...] = _by_design(
         "correlations", number(-1, 1, many=True), "Genetic, for B1 with B2, B1 with W1, B2 with W1."
     )
+    environments: int | None = _by_design("environments", number(2, 500, whole=True), "Sites of the trial.")
     no_selection: bool = _by_design(
         "no_selection", SWITCH, "Choose parents at random, not by their records of eggs."
     )
