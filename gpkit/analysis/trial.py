@@ -61,7 +61,7 @@ def _doubled(plants: Haplotypes) -> Haplotypes:
 
 
 def _values(counts: Array, environments: int, rng: Generator) -> Floats:
-    """Lines x environments: a factor that all share, one that sets them apart, and a part of each one's own."""
+    """Lines x environments: a common factor, one that sets them apart, and a part of each one's own."""
     parts = (counts - counts.mean(axis=0)) @ rng.standard_normal((counts.shape[1], environments + 2))
     loadings = [
         rng.uniform(0.6, 1, environments),

@@ -124,5 +124,11 @@ def figure(value: float | None, pattern: str = ".3f") -> str:
     return text.lstrip("-") if not text.strip("-+0.") else text.replace("-", "\N{MINUS SIGN}")
 
 
+def signed_like(values: Floats) -> str:
+    """A pattern with three digits for the largest, so that a column's decimal points line up."""
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0) or 1
+    return f"+,.{max(2 - int(np.floor(np.log10(largest))), 0)}f"
+
+
 def estimate(value: float, error: float, pattern: str = ".3f") -> Entry:
     return Entry(figure(value, pattern), "" if np.isnan(error) else f"± {figure(error, pattern)}")

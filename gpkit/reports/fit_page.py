@@ -7,7 +7,19 @@ import numpy as np
 from gpkit.data.labels import levels_of, texts
 from gpkit.data.table import Table
 from gpkit.formats.saved import Saved
-from gpkit.reports.blocks import MOST_PANELS, Axis, Entry, Grid, Page, Plot, Section, Series, estimate, figure
+from gpkit.reports.blocks import (
+    MOST_PANELS,
+    Axis,
+    Entry,
+    Grid,
+    Page,
+    Plot,
+    Section,
+    Series,
+    estimate,
+    figure,
+    signed_like,
+)
 from gpkit.reports.overview import NOT_INHERITED, WITHIN_POPULATIONS, by_response
 
 BEST = 10
@@ -18,7 +30,8 @@ WITH_ERRORS = 6  # columns of correlations
 def page(saved: Saved) -> Page:
     summary, gebv = saved.summary, saved.needed("gebv")
     traits, reliability = list(dict.fromkeys(gebv.text("trait"))), gebv.numbers("reliability")
-    facts = {"model": gebv.text("model")[0], "animals": f"{len(set(gebv.text('id'))):,}"}
+    noun = "line" if summary["options"].get("environment") else "animal"
+    facts = {"model": gebv.text("model")[0], f"{noun}s": f"{len(set(gebv.text('id'))):,}"}
     if "markers" in summary["counts"]:
         facts["markers"] = f"{summary['counts']['markers']:,}"
     if fits := summary.get("fits", []):
@@ -27,7 +40,7 @@ def page(saved: Saved) -> Page:
     for trait in traits:
         own, recorded = (gebv.text("trait") == trait) & ~np.isnan(reliability), gebv.numbers("records") > 0
         means = [
-            f"{reliability[chosen].mean():.2f} for the {chosen.sum():,} animals {which} records"
+            f"{reliability[chosen].mean():.2f} for the {chosen.sum():,} {noun}s {which} records"
             for which, chosen in (("with", own & recorded), ("without", own & ~recorded))
             if chosen.any()
         ]
@@ -44,12 +57,27 @@ def page(saved: Saved) -> Page:
     notes = [WITHIN_POPULATIONS] * gebv.has("population") + [NOT_INHERITED] * (
         not summary.get("additive", True)
     )
+    if gebv.has("reliability_method"):
+        notes.append("The reliabilities are approximate: the equations were too many to factorise.")
     notes.append("Reliabilities follow from the model. gpkit validate measures accuracy on held-out records.")
-    sections = [own for trait in traits for own in value_sections(gebv, trait)]
+    sections = [own for trait in traits for own in value_sections(gebv, trait, noun)]
     if summary["options"].get("environment"):
         sections += [_environments(saved, trait) for trait in traits]
         notes.insert(0, "A line's value is its mean over the environments.")
     sections += [correlations(saved.table("parameters")), *_variances(saved)]
+    if rows := summary.get("agreement"):
+        cells: list[list[Entry | str]] = [
+            [own["population"], Entry(f"{own['animals']:,}"), Entry(figure(own["between_animals"], ".2f"))]
+            for own in rows
+        ]
+        text = (
+            "The correlation of genomic with pedigree relationships. Under 0.3, suspect wrong IDs or parents."
+        )
+        sections.append(
+            Section(
+                "Genotypes and pedigree", text, [Grid("", ["population", "genotyped", "correlation"], cells)]
+            )
+        )
     return Page(
         f"Breeding values for {', '.join(traits[:4])}{' and more' * (len(traits) > 4)}",
         findings,
@@ -125,12 +153,13 @@ def _environments(saved: Saved, trait: str) -> Section:
     gebv, levels = (own.select(own.text("trait") == trait) for own in map(saved.needed, ("gebv", "levels")))
     best, names = np.argsort(-gebv.numbers("gebv"))[:BEST], list(dict.fromkeys(levels.text("level")))
     values = np.vstack([gebv.numbers("gebv"), levels.numbers("gebv").reshape(len(names), -1)])
+    pattern = signed_like(values)
     shades = np.nan_to_num(values / (np.nanmax(np.abs(values)) or 1))
     rows: list[list[Entry | str]] = [
         [
             gebv.text("id")[line],
             *(
-                Entry(figure(v, "+#.3g"), shade=s)
+                Entry(figure(v, pattern), shade=s)
                 for v, s in zip(values[:, line], shades[:, line], strict=True)
             ),
         ]
@@ -144,7 +173,7 @@ def _spoken(name: str) -> str:
     return "heritability" if name == "h2" else name.replace("share_", "share of ").replace("_", " ")
 
 
-def value_sections(gebv: Table, trait: str) -> Iterator[Section]:
+def value_sections(gebv: Table, trait: str, noun: str = "animal") -> Iterator[Section]:
     """The spread of the values, and the best animals."""
     table = gebv.select((gebv.text("trait") == trait) & ~np.isnan(gebv.numbers("gebv")))
     values, reliability, records = (table.numbers(name) for name in ("gebv", "reliability", "records"))
@@ -160,25 +189,28 @@ def value_sections(gebv: Table, trait: str) -> Iterator[Section]:
             if (counts := np.histogram(numbers[chosen & ~np.isnan(numbers)], edges)[0]).any():
                 series.append(Series("bars", edges, counts.astype(float), name, colour))
         if series:
-            height = Axis(0, 1.05 * max(own.y.max() for own in series), "animals")
+            height = Axis(0, 1.05 * max(own.y.max() for own in series), f"{noun}s")
             plots.append(Plot("", Axis(axis.low, axis.high, label), height, series))
     yield Section(f"The spread in {trait}", "", plots, True)
 
     populations, group = levels_of(
         table.labels("population") if table.has("population") else texts(" " * len(table))
     )
-    grids, order = [], np.argsort(-values, kind="stable")
+    grids, order, pattern = [], np.argsort(-values, kind="stable"), signed_like(values)
+    rated = not np.isnan(reliability).all()
     for place, name in enumerate(populations[:MOST_PANELS]):
         rows: list[list[Entry | str]] = [
             [
                 table.text("id")[row],
-                Entry(figure(values[row], "+#.3g")),
-                Entry(figure(reliability[row], ".2f")),
+                Entry(figure(values[row], pattern)),
+                *[Entry(figure(reliability[row], ".2f"))] * rated,
                 Entry(figure(records[row], ".0f")),
             ]
             for row in order[(group[order] == place) & (values[order] != 0)][:BEST]
         ]
-        grids += [Grid(name.strip(), ["animal", "value", "reliability", "records"], rows)] if rows else []
+        grids += (
+            [Grid(name.strip(), [noun, "value", *["reliability"] * rated, "records"], rows)] if rows else []
+        )
     more = f"These are the first {MOST_PANELS} of {len(populations)} populations." * (
         len(populations) > MOST_PANELS
     )

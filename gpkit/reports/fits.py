@@ -99,6 +99,11 @@ def fit_summary(
             "aliased": aliased_names(response.fixed.columns),
         }
         if (truth := truths.get(observations.trait)) is not None:
+            if observations.environment:  # the values are the means over all of them
+                same = (
+                    own.observations for own in fit.responses if own.observations.trait == observations.trait
+                )
+                animal = np.concatenate([own.animal for own in same])
             recorded = np.isin(np.arange(len(values)), animal)
             others = ~recorded & (
                 np.isin(group, group[animal]) if observations.level and not observations.environment else True

@@ -23,7 +23,7 @@ COMPARISON_COLUMNS = (
     *("trait", "training", "population", "model1", "model2", "n", "prediction_correlation"),
     *("difference", "lower", "upper", "differs"),
 )
-NEGLIGIBLE = 1e-4  # a difference in correlation that rounding can make between two forms of one model
+NEGLIGIBLE = 5e-4  # a difference in correlation that three decimals do not show
 
 
 def by_population(cells: Sequence[Scored]) -> Iterator[tuple[str, list[int]]]:

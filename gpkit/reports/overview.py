@@ -8,7 +8,7 @@ import numpy as np
 
 from gpkit.data.labels import levels_of
 from gpkit.numerics.arrays import Array
-from gpkit.runtime.errors import printable
+from gpkit.runtime.errors import printable, some
 
 BEST_ROWS = 6
 NOT_INHERITED = "Values from a non-linear kernel may hold parts that offspring do not inherit."
@@ -48,7 +48,7 @@ def by_response(entry: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def fit_overview(entries: list[dict[str, Any]]) -> Overview:
-    rows, notes = [], []
+    rows, notes, truths = [], [], dict[str, list[str]]()
     for entry in entries:
         notes += entry["boundaries"]
         for name, records in entry["responses"].items():
@@ -60,9 +60,9 @@ def fit_overview(entries: list[dict[str, Any]]) -> Overview:
             rows.append(row | {"status": entry["status"] if entry["reml"] else "given"})
             if truth:
                 recorded, others = map(shown, truth.values())
-                notes.append(
-                    f"{name}: correlation with the true values {recorded} with records, {others} without."
-                )
+                note = f"correlation with the true values {recorded} with records, {others} without."
+                truths.setdefault(note, []).append(name)
+    notes += [f"{some(names)}: {note}" for note, names in truths.items()]
     names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "status")
     columns = {name: [row.get(name) for row in rows] for name in names}
     return Overview(f"Variances of {shown(entries[0]['model'])}", columns, printable("\n".join(notes)))

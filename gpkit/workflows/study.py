@@ -145,7 +145,7 @@ def _with_checks(animals: Animals, recorded: Integers, genotyped: int, run: Run)
             f"genotypes have {some(animals.ids[:genotyped], 4)}. --id names the column of IDs."
         )
     if len(checks):
-        log.warning("%d entries have no genotypes, so they are fixed effects: %s.", len(checks), some(checks))
+        log.warning("%d entries have no genotypes. If they are not checks, compare their IDs.", len(checks))
         run.findings.flagged("animal", checks, "no genotypes, so a fixed effect without a breeding value")
     return Animals(animals.ids, np.where(animals.population == "", animals.population[0], animals.population))
 
