@@ -1,10 +1,13 @@
-"""What reading .ped, VCF and .pgen costs, beside PLINK's conversion of the same file to .bed."""
+"""What reading genotypes costs, beside PLINK's conversion of the same file to .bed."""
 
 import shlex
 import shutil
 import sys
 
-from harness import THREADS, WORK, gpkit, once, side_by_side, simulated
+import numpy as np
+from harness import GPKIT, THREADS, WORK, gpkit, once, side_by_side, simulated
+
+from gpkit.formats.plink import read_bed
 
 ANIMALS, MARKERS = 3750, 46_000
 PLINK_FLAGS = f"--chr-set 30 --threads {THREADS} --memory 8000"
@@ -12,6 +15,8 @@ WRITING = {
     "ped": "plink1.9 --recode",
     "vcf": "plink2 --export vcf id-paste=iid",
     "pgen": "plink2 --make-pgen",
+    "bcf": "plink2 --export bcf id-paste=iid",
+    "raw": "plink2 --export A",
 }
 CONVERTING = {
     "ped": ("plink1.9 --file {}", "plink2 --pedmap {}"),
@@ -32,7 +37,11 @@ def written(data, extension):
     return f"{data}.{extension}"
 
 
-def added_to_a_fit(extension, repeats=5):
+def reading(name):
+    return shlex.join([sys.executable, "-c", READING, name])
+
+
+def added_to_a_fit(extension, repeats=3):
     data = simulated("medium", ANIMALS, MARKERS)
     fits = [
         gpkit(f"fit --geno {own} --pheno {data}.records.tsv --out out/formats")
@@ -54,8 +63,7 @@ def ten_times(extension):
         written(simulated(name, ANIMALS, markers), extension)
         for name, markers in (("medium", MARKERS), ("long", 10 * MARKERS))
     )
-    commands = [shlex.join([sys.executable, "-c", READING, own]) for own in (large, small)]
-    ours, tenth = side_by_side(commands, 1)
+    ours, tenth = side_by_side([reading(large), reading(small)], 3)
     packed = (WORK / "long.bed").stat().st_size / 2**30
     print(
         f"| reading .{extension}, {ANIMALS:,} x {10 * MARKERS:,} ({packed:.2f} GB packed) | {ours} "
@@ -64,9 +72,52 @@ def ten_times(extension):
     )
 
 
+def finalreport(data, animals):
+    """Of the first animals, with the columns of a usual report."""
+    path = WORK / f"{data}.report.txt"
+    if not path.exists():
+        genotypes = read_bed(WORK / f"{data}.bed").select_animals(np.arange(animals))
+        words = np.array(
+            [f"{own}\t{own}\t0.9403\t0.013\t0.950\n" for own in ("G\tG", "A\tG", "A\tA")], object
+        )
+        alleles = (f"Allele{own} - {coding}" for coding in ("Forward", "Top") for own in (1, 2))
+        with path.open("w") as file:
+            file.write(
+                "[Header]\n[Data]\n" + "\t".join(["SNP Name\tSample ID", *alleles, "GC Score\tX\tY\n"])
+            )
+            for animal, counts in zip(genotypes.ids, genotypes.calls.unpack().T, strict=True):
+                file.write("".join(genotypes.markers.name + f"\t{animal}\t" + words[counts]))
+    return path.name
+
+
+def slower_formats():
+    data = simulated("medium", ANIMALS, MARKERS)
+    jobs = {f".{own}, {ANIMALS:,}": written(data, own) for own in ("bcf", "raw")}
+    for job, name in (jobs | {"a FinalReport, 500": finalreport(data, 500)}).items():
+        print(f"| reading {job} x {MARKERS:,} | {once(reading(name))} | | | |", flush=True)
+
+
+def sequence():
+    if not (WORK / "sequence.bed").exists():
+        once(f"plink2 --dummy 200 3000000 acgt scalar-pheno --seed 1 {PLINK_FLAGS} --make-bed --out sequence")
+    table = "sequence.fam --trait PHENO1"
+    fit = f"{shlex.quote(GPKIT)} fit --geno {written('sequence', 'vcf')} --pheno {table} --threads {THREADS}"
+    print(f"| fit from a VCF, 200 x 3,000,000 | {once(f'{fit} --out out/sequence')} | | | |", flush=True)
+
+
+def qc():
+    data = simulated("medium", ANIMALS, MARKERS)
+    tables = f"--pedigree {data}.pedigree.tsv --pheno {data}.pheno.tsv --population line"
+    (timing,) = side_by_side([gpkit(f"qc --bfile {data} {tables} --out out/qc")], 3)
+    print(f"| qc, {ANIMALS:,} x {MARKERS:,} | {timing} | | | |", flush=True)
+
+
 def formats(options):
-    """Needs 16 GB of disk."""
+    """Needs 20 GB of disk."""
     if shutil.which("plink1.9") and shutil.which("plink2"):
-        for extension in WRITING:
+        for extension in CONVERTING:
             added_to_a_fit(extension)
             ten_times(extension)
+        slower_formats()
+        sequence()
+    qc()

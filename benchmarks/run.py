@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from formats import formats
 from harness import GPKIT, THREADS, WORK, confine, gpkit, once, side_by_side, simulated, unit
 from records import growth_records, trait_records, trial_records
 
@@ -136,7 +137,7 @@ def trials(options):
     )
 
 
-GROUPS = {own.__name__: own for own in (grm, fit, small, validate, kernels, joint, pedigree, trials)}
+GROUPS = {own.__name__: own for own in (grm, fit, small, validate, kernels, joint, pedigree, trials, formats)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -260,6 +260,19 @@ def test_limits(herd, monkeypatch, module, limit):
         fitted(herd, geno=files.vcf(herd.folder, herd.counts, herd.ids))
 
 
+@pytest.mark.parametrize("name", ["vcf", "ped", "hapmap", "table", "finalreport"])
+def test_a_file_that_cannot_fit_is_refused_from_its_start(herd, monkeypatch, name):
+    monkeypatch.setattr(collecting, "BLOCK_CALLS", 1000)
+    monkeypatch.setattr(collecting, "CHECK_BYTES", 1000)
+    monkeypatch.setattr(lines, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(lines, "BUFFER_BYTES", 4096)
+    path = WRITERS[name](herd.folder, herd.counts, herd.ids)
+    with path.open("r+b") as file:
+        file.truncate(2**36)  # a hole, which takes no disk and would be a fault if it were reached
+    with pytest.raises(InputError, match=r"has over .* which is the limit|needs about"):
+        fitted(herd, geno=path, memory="1G")
+
+
 DAMAGE = st.lists(
     st.tuples(
         st.floats(0, 1),

@@ -17,7 +17,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from flocks import make_flock
 from herds import ROOT
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.lib import format as npy
 
 import gpkit
@@ -206,3 +209,38 @@ def test_a_model_cannot_unfold_past_the_memory(herd, earlier):
         predict_with(herd, {"more": bytes(10**7)}, zipfile.ZIP_DEFLATED)
     with pytest.raises(gpkit.InputError, match="needs about"):
         predict_with(herd, {"header.json": b"[" + b"[]," * 3 * 10**6 + b"[]]"}, memory="400M")
+
+
+def leaves(node):
+    for key, own in node.items() if isinstance(node, dict) else list(enumerate(node))[:2]:
+        yield node, key
+        if isinstance(own, dict | list):
+            yield from leaves(own)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "ssgblup", "population": "line"},
+        {"model": "gblup", "polygenic": "pedigree", "dominance": True},
+        {"model": "rbf-pca", "theta": 200},
+        {"model": "gblup", "environment": "line"},
+    ],
+    ids=str,
+)
+def test_a_model_with_any_wrong_entry_predicts_or_is_refused(tmp_path, options):
+    flock = make_flock(tmp_path, each=12, generations=3)
+    with zipfile.ZipFile(gpkit.fit(**flock.options(**options)).files[".model"]) as model:
+        header, names = model.read("header.json"), [own.removesuffix(".npy") for own in model.namelist()]
+    tables = {"pedigree": flock.pedigree(), "animals": flock.pheno()}
+
+    @settings(max_examples=30)
+    @given(st.integers(0, 10**4), st.sampled_from([None, -1, 0, 10**18, 1e308, "", [], {}, [0], *names]))
+    def attempt(place, value):
+        places = list(leaves(changed := json.loads(header)))
+        node, key = places[place % len(places)]
+        node[key] = value
+        with suppress(gpkit.InputError):
+            predict_with(flock, {"header.json": json.dumps(changed)}, **tables)
+
+    attempt()

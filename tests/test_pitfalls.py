@@ -70,3 +70,13 @@ def test_a_pedigrees_further_column_belongs_to_its_animal_wherever_that_stands(t
     expected = fitted(flock, **options, out="expected")
     rows = pd.read_csv(flock.pedigree())[["born", "dam", "id", "sire"]].rename(columns={"id": "Animal"})
     assert_same_values(fitted(flock, **options, pedigree=flock.pheno(rows, "other.csv")), expected)
+
+
+def test_two_environments_that_share_no_line(herd):
+    plots = herd.table.assign(env=np.where(np.arange(90) % 2, "east", "west"))
+    result = fitted(herd, frame=plots, environment="env", gxe="unstructured")
+    variances = result.table("variances")
+    between = variances[variances.trait1 != variances.trait2]
+    assert not between.query("term == 'residual'").estimate.any()
+    assert len(between.query("term == 'genetic'")) == 1
+    assert result.table("gebv").gebv.notna().all()

@@ -10,9 +10,10 @@ from gpkit.numerics.dosages import Dosages
 from gpkit.numerics.packed import Calls, codes_of_counts
 from gpkit.runtime.budget import in_parallel, require_memory, spans
 from gpkit.runtime.errors import InputError
+from gpkit.runtime.progress import share_read
 
 MOST_ANIMALS = 10_000_000
-MOST_MARKERS = 50_000_000
+MOST_MARKERS = 20_000_000
 LABEL_BYTES = 300  # of memory, for the names of one marker or animal
 BLOCK_CALLS = 2**18
 CHECK_BYTES = 2**24
@@ -29,6 +30,11 @@ def check_size(source: str, markers: int, animals: int, genotype_bytes: int = 0)
     require_memory(2 * genotype_bytes + LABEL_BYTES * (markers + animals), f"Reading {source}")
 
 
+def foreseen(count: int) -> int:
+    """What a count will reach by the end of the file, on the low side, so that a refusal comes early."""
+    return max(count, int(0.8 * count / share_read()))
+
+
 def in_blocks(rows: Iterable[Array]) -> Iterator[Array]:
     """Rows of one length, a multiple of four at a time."""
     rows = iter(rows)
@@ -40,15 +46,20 @@ def in_blocks(rows: Iterable[Array]) -> Iterator[Array]:
 def collected(source: str, blocks: Iterable[Array], by_animal: bool = False) -> Calls:
     """From blocks of 0 to 2 and MISSING, with a marker in each row; or with animals, in fours."""
     store, checked = _ByAnimal() if by_animal else _ByMarker(), 0
+
+    def check(rows: int, width: int, size: int) -> None:
+        markers, animals = (width, foreseen(rows)) if by_animal else (foreseen(rows), width)
+        check_size(source, markers, animals, foreseen(size))
+
     for block in blocks:
-        counts, shape = block.astype(np.uint8, copy=False), store.shape_with(block)
+        counts = block.astype(np.uint8, copy=False)
         if store.whole and block.dtype.kind == "f" and not np.array_equal(counts, block):
-            check_size(source, *shape, 16 * store.size)
+            check(len(block), block.shape[1], 16 * store.size)
             store = store.as_dosages()
         store.add(counts if store.whole else block.astype(np.float32, copy=False))
         if store.size + LABEL_BYTES * store.rows > checked + CHECK_BYTES:
             checked = store.size + LABEL_BYTES * store.rows
-            check_size(source, *shape, store.size)
+            check(store.rows, store.width, store.size)
     if not store.size:
         raise InputError(f"{source} has no genotypes.")
     return store.calls()
@@ -64,10 +75,6 @@ class _ByMarker:
     @property
     def size(self) -> int:
         return sum(map(len, self.bands))
-
-    def shape_with(self, block: Array) -> tuple[int, int]:
-        """The numbers of markers and animals, once the block is added."""
-        return self.rows + len(block), block.shape[1]
 
     def add(self, block: Array) -> None:
         self.rows, self.width = self.rows + len(block), block.shape[1]
@@ -89,9 +96,6 @@ class _ByMarker:
 
 class _ByAnimal(_ByMarker):
     """In bands of markers, so that each can be turned and freed before the next."""
-
-    def shape_with(self, block: Array) -> tuple[int, int]:
-        return block.shape[1], self.rows + len(block)
 
     def add(self, block: Array) -> None:
         if not self.rows:

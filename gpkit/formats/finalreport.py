@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpkit.data.collecting import check_size, collected, in_blocks
+from gpkit.data.collecting import check_size, collected, foreseen, in_blocks
 from gpkit.data.genotypes import Genotypes
 from gpkit.formats import text_loops
 from gpkit.formats.cell_blocks import CellBlock, blocks_below
@@ -17,6 +17,7 @@ from gpkit.formats.lines import Lines, decoded, first_line, from_header, line_er
 from gpkit.formats.marker_rows import MarkerRows
 from gpkit.numerics.arrays import Array, Bytes, Integers
 from gpkit.numerics.packed import MISSING
+from gpkit.runtime.budget import require_memory
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log
 
@@ -36,6 +37,7 @@ class Grid:
     def add(self, ids: Array, marker_of: Integers, counts: Bytes) -> None:
         """A second call of an ID at a marker belongs to a second sample."""
         self.filled += len(counts)
+        require_memory(foreseen(self.filled), f"Reading {self.path}")
         for copy in range(MOST_SAMPLES_OF_AN_ID):
             names, lengths = _runs(ids)
             row = {

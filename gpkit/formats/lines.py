@@ -14,6 +14,7 @@ from gpkit.data.labels import texts
 from gpkit.formats.text import unreadable
 from gpkit.numerics.arrays import Texts
 from gpkit.runtime.errors import InputError, printable
+from gpkit.runtime.progress import streaming
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -51,6 +52,7 @@ def _parts(path: Path, least_bytes: int) -> Lines:
     """Each runs to the first line end after so many bytes."""
     try:
         with path.open("rb", buffering=BUFFER_BYTES) as raw:
+            streaming(raw)
             file, number, size = _unpacked(raw), 1, 0
             checked_size = checked_lines = 0
             while part := file.read(least_bytes) + file.readline(LONGEST_LINE + 1):

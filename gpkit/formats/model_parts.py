@@ -124,7 +124,9 @@ class PartReader:
             projection = self.array(own["projection"], "<f8", count, None)
             components = Components(projection, self.array(own["scores"], "<f8", *projection.shape))
         geometry = Geometry(anchors, self.array(entry["squares"], "<f8", count), components)
-        shape = Shape(given["theta"] and float(given["theta"]), int(given["degree"]), float(given["coef0"]))
+        shape = Shape(
+            float(given["theta"]) if given["theta"] else None, int(given["degree"]), float(given["coef0"])
+        )
         if shape.degree > LARGEST_DEGREE or ("theta" in FORMS[entry["form"]].settings and not shape.theta):
             raise ValueError("its kernel is not valid")
         means = self.array(entry["means"], "<f8", count, len(self.base.fill))
@@ -154,7 +156,7 @@ class PartReader:
             if terms or width != len(self.base.markers):
                 raise ValueError("its effects do not match its markers")
             return Link(GENETIC, None)
-        loading = entry["loading"] and self.array(entry["loading"], "<f8", width)
+        loading = None if entry["loading"] is None else self.array(entry["loading"], "<f8", width)
         return Link(
             entry["term"], self.archive.indices(entry["columns"], width, len(terms[entry["term"]])), loading
         )

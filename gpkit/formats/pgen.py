@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpkit.data.collecting import BLOCK_CALLS, check_size, collected
+from gpkit.data.collecting import BLOCK_CALLS, check_size, collected, foreseen
 from gpkit.data.genotypes import Genotypes
 from gpkit.formats.genotypes import Reading, companion
 from gpkit.formats.lines import Lines, decoded, first_line, lines_of, width_error
@@ -23,6 +23,7 @@ from gpkit.runtime.errors import InputError
 # Without a header, the files have the columns of a .bim and a .fam.
 BIM_COLUMNS = (b"CHROM", b"ID", b"CM", b"POS", b"ALT", b"REF")
 FAM_COLUMNS = (b"FID", b"IID")
+MARKERS_PER_CHECK = 2**16
 
 
 def read_pgen(path: Path, reading: Reading) -> Genotypes:
@@ -91,6 +92,8 @@ def _read_pvar(path: Path, encoding: str | None) -> tuple[MarkerRows, list[int]]
     for number, cells in _cells(path, lines, names, [b"CHROM", b"ID", b"POS", b"ALT", b"REF"]):
         markers.add(number, *cells)
         alleles.append(2 + cells[3].count(b","))
+        if not len(alleles) % MARKERS_PER_CHECK:
+            check_size(str(path), foreseen(len(alleles)), 1)
     return markers, alleles
 
 

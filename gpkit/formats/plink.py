@@ -10,6 +10,7 @@ from gpkit.data.genotypes import Genotypes, Markers
 from gpkit.data.table import Table
 from gpkit.formats.genotypes import Reading, companion
 from gpkit.formats.marker_rows import markers_of
+from gpkit.formats.rows import refuse_too_large
 from gpkit.formats.text import read_text, unreadable
 from gpkit.numerics.arrays import Bytes, Integers, Texts
 from gpkit.numerics.packed import Calls
@@ -76,6 +77,7 @@ def read_map(path: Path, encoding: str | None) -> Markers:
 def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[Texts, Integers]:
     """The usual number of columns between blanks, or one fewer, and the line of each row."""
     text = read_text(path, encoding)
+    refuse_too_large(str(path), text, "\t" if "\t" in text else " ")
     widths = np.array([len(line.split()) for line in text.splitlines()], int)
     lines = np.flatnonzero(widths) + 1
     if not len(lines):

@@ -67,7 +67,7 @@ def read_lists(path: Path, encoding: str | None) -> list[list[str]]:
     try:
         text, separators = _content(path, set(), encoding)
         separator = next((own for own in separators if own in text and own != "|"), separators[-1])
-        _refuse_too_large(str(path), text, separator)
+        refuse_too_large(str(path), text, separator)
         rows = (list(_cleaned(cells, text)) for _, cells in _split(text, separator))
         return [cells for cells in rows if any(cells)]
     except csv.Error as error:
@@ -151,7 +151,7 @@ def _layout(text: str, separators: tuple[str, ...], expected: set[str]) -> Layou
     return best[1]
 
 
-def _refuse_too_large(source: str, text: str, separator: str) -> None:
+def refuse_too_large(source: str, text: str, separator: str) -> None:
     lines = max(text.count("\n"), text.count("\r"))
     # Runs of blanks are one separator.
     cells = lines + text.count(separator) - (2 * text.count("  ") if separator == " " else 0)
@@ -165,7 +165,7 @@ def _refuse_too_large(source: str, text: str, separator: str) -> None:
 
 
 def _grid(source: str, text: str, layout: Layout) -> Rows:
-    _refuse_too_large(source, text, layout.separator)
+    refuse_too_large(source, text, layout.separator)
     # One flat list, since millions of small ones would take several times the time and the memory.
     flat: list[str] = []
     numbers, bounds = [], [0]

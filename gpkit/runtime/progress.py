@@ -1,10 +1,12 @@
 """The log, and progress through long steps. The command line decides how they are shown."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import BinaryIO
 
 log = logging.getLogger("gpkit")
 log.setLevel(logging.DEBUG)
@@ -45,3 +47,19 @@ def step(title: str, total: int | None = None) -> Iterator[Advance]:
     with display.get()(title, total) as advance:
         yield advance
     log.debug("%s: %.2f s", title, time.perf_counter() - started)
+
+
+_streamed: ContextVar[BinaryIO | None] = ContextVar("streamed", default=None)
+
+
+def streaming(file: BinaryIO) -> None:
+    """Name the file that is being read from now on."""
+    _streamed.set(file)
+
+
+def share_read() -> float:
+    """Of that file; 1 once it is closed, or if it is a pipe."""
+    file = _streamed.get()
+    if not file or file.closed or not file.seekable():
+        return 1.0
+    return (file.tell() + 1) / (os.fstat(file.fileno()).st_size + 1)

@@ -7,9 +7,10 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Run:
         self.inputs: dict[Path, Future[dict[str, Any]]] = {}
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
         self.writing: list[Future[None]] = []
-        self._background = background
+        self._background, self.ended = background, Event()
 
     def reads(self, path: Path) -> Path:
         """Note an input, for the summary and so that no output replaces it."""
@@ -53,7 +54,7 @@ class Run:
                         f"The output {destination} would replace an input. Choose another --out."
                     )
         if file not in self.inputs:
-            self.inputs[file] = self._background.submit(_fingerprint, file)
+            self.inputs[file] = self._background.submit(_fingerprint, file, self.ended)
         return path
 
     def write(self, name: str, columns: Columns) -> None:
@@ -98,8 +99,10 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         _kept_log() as lines,
         budget.limited_to(options.threads, options.memory) as limits,
         ThreadPoolExecutor(1) as background,
+        ExitStack() as at_end,
     ):
         run = Run(outputs, suffixes, background)
+        at_end.callback(run.ended.set)
         run.earlier = [suffix for suffix in _earlier_outputs(command, options.out) if suffix in suffixes]
         for destination in run.destinations:
             if destination.is_dir():
@@ -181,12 +184,14 @@ def _kept_log() -> Iterator[list[str]]:
         log.removeHandler(keeper)
 
 
-def _fingerprint(path: Path) -> dict[str, Any]:
+def _fingerprint(path: Path, ended: Event) -> dict[str, Any]:
+    """A run that fails or is stopped does not wait for it."""
     if not path.is_file():  # a pipe can be read only once
         return {"path": path, "bytes": None, "sha256": None}
     with path.open("rb") as file:
         digest = hashlib.sha256()
-        while block := file.read(2**23):  # large, since each one waits for the interpreter's lock
+        # Large blocks, since each one waits for the interpreter's lock.
+        while not ended.is_set() and (block := file.read(2**23)):
             digest.update(block)
         return {"path": path, "bytes": file.tell(), "sha256": digest.hexdigest()}
 
