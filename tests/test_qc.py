@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
+from genotype_files import vcf
 from herds import marker_map, write_bed
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -221,3 +222,21 @@ def test_skewed_traits_and_scores_have_no_outliers(tmp_path):
     assert (
         gpkit.qc(pheno=tmp_path / "t.csv", trait=list(columns), out=tmp_path / "qc").table("outliers").empty
     )
+
+
+def test_dosages_merged_with_a_sparser_panel(tmp_path):
+    flock = make_flock()
+    flock.table.loc["A0", "sire"] = "As1"
+    flock.counts[flock.row("B3")] = flock.counts[flock.row("B4")]
+    ids, sparse = flock.table.index, np.arange(len(flock.table)) % 2 == 1
+    dosages = (flock.counts + np.random.default_rng(0).normal(0, 0.1, flock.counts.shape)).clip(0, 2).round(2)
+    geno = [
+        vcf(tmp_path, dosages[~sparse], ids[~sparse], "DS"),
+        write_bed(tmp_path / "sparse", flock.counts[sparse, ::3], ids[sparse], marker_map(1500)[::3]),
+    ]
+    result = flock.qc(tmp_path, geno=geno)
+    assert (result.table("animals").call_rate == 1).all()
+    assert (result.table("markers").call_rate == 1).all()
+    assert conflicts(result).set_index("id").likely_parent["A0"] == "As0"
+    assert set(result.table("remove").id) == {"A0", "B3"}
+    assert result.table("duplicates").same_as.tolist() == ["B4"]

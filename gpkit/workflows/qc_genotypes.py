@@ -6,16 +6,23 @@ import numpy as np
 
 from gpkit.analysis.checks.duplicates import find_duplicates
 from gpkit.analysis.checks.outliers import FEWEST_MEMBERS, misfits, odd_heterozygosity
-from gpkit.analysis.checks.panel import FEWEST_MARKERS, Panel, frequencies
+from gpkit.analysis.checks.panel import FEWEST_MARKERS, Panel
 from gpkit.analysis.checks.parentage import Parentage, check_parents, true_parents
 from gpkit.data.genotypes import Genotypes
 from gpkit.data.labels import among, levels_of, positions, texts
-from gpkit.data.quality import hardy_weinberg, refuse_losing_most, well_called, without_poor_markers
+from gpkit.data.quality import (
+    animal_call_rates,
+    hardy_weinberg,
+    marker_call_rates,
+    refuse_losing_most,
+    well_called,
+    without_poor_markers,
+)
 from gpkit.data.records import Attributes
 from gpkit.formats.pedigrees import PedigreeRows
 from gpkit.numerics.arrays import Array, Floats, Integers, Texts
 from gpkit.numerics.leading import leading_components
-from gpkit.numerics.packed import MISSING
+from gpkit.numerics.packed import MISSING, frequencies_of
 from gpkit.reports.tables import Roster
 from gpkit.runtime.progress import step
 from gpkit.workflows.genotype_inputs import limit, marker_limits
@@ -30,7 +37,7 @@ def check_genotypes(
     audit: Audit, genotypes: Genotypes, pedigree: PedigreeRows | None, attributes: Attributes
 ) -> None:
     options, run, listed = audit.options, audit.run, genotypes.ids
-    call_rate = 1 - genotypes.calls.checked().missing_per_animal() / len(genotypes.markers)
+    call_rate = animal_call_rates(genotypes)
     columns: dict[str, Array] = {"id": listed, "call_rate": call_rate}
     labels = texts([""] * len(listed))
     if options.population:
@@ -53,7 +60,8 @@ def check_genotypes(
         roster = Roster(listed, genotypes.ids, None)
         columns |= {name: roster.spread(own, np.nan) for name, own in measures.items()}
     else:
-        audit.skip(f"Animals were not compared: that needs {FEWEST_MARKERS} common autosomal markers.")
+        needed = f"{FEWEST_MARKERS} common autosomal markers that are on all their panels"
+        audit.skip(f"Animals were not compared: that needs {needed}.")
     reasons = dict(audit.doubtful_animals())
     run.write("animals", columns | {"finding": [reasons.get(animal) for animal in listed]})
 
@@ -69,18 +77,19 @@ def _panel(audit: Audit, genotypes: Genotypes) -> Panel | None:
             chosen = replace(limits, marker_call_rate=replace(limits.marker_call_rate, chosen=True))
             panel = Panel.of(without_poor_markers(genotypes, chosen, findings))
     reasons = {own.id: own.reason for own in findings.rows[before:]}
-    markers, tally = genotypes.markers, genotypes.calls.tally()
-    called, frequency = tally[:, :MISSING].sum(axis=1), frequencies(tally)
+    markers, tally = genotypes.markers, genotypes.calls.rounded().tally()
+    called, frequency = tally[:, :MISSING].sum(axis=1), frequencies_of(genotypes.calls.tally())
+    of_calls = frequencies_of(tally)  # dosages were rounded for it
     columns = {
         "marker": markers.labels(),
         "chromosome": markers.chromosome,
         "position": markers.position,
         "allele": markers.allele,
         "other_allele": markers.other_allele,
-        "call_rate": called / len(genotypes.ids),
+        "call_rate": marker_call_rates(genotypes),
         "frequency": frequency,
         "heterozygosity": tally[:, 1] / np.where(called, called, np.nan),
-        "hwe_p": np.where(frequency % 1 > 0, hardy_weinberg(tally, np.nan_to_num(frequency)), np.nan),
+        "hwe_p": np.where(of_calls % 1 > 0, hardy_weinberg(tally, np.nan_to_num(of_calls)), np.nan),
         "finding": [reasons.get(own) for own in markers.labels()],
     }
     audit.run.write("markers", columns)

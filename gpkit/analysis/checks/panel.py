@@ -8,9 +8,9 @@ import numpy as np
 from gpkit.data.genotypes import Genotypes, plain_chromosomes
 from gpkit.data.labels import among
 from gpkit.numerics import pairs
-from gpkit.numerics.arrays import Flags, Floats, Integers
+from gpkit.numerics.arrays import Flags, Floats
 from gpkit.numerics.coded import Coded
-from gpkit.numerics.packed import MISSING, Calls
+from gpkit.numerics.packed import Calls, frequencies_of
 
 NOT_AUTOSOMES = ("X", "Y", "Z", "W", "MT", "M", "XY")
 COMMON = 0.05  # at rarer alleles, strangers agree nearly as well as duplicates do
@@ -19,25 +19,20 @@ SKETCH_MARKERS = 5000
 INBRED = 0.3  # of the expected heterozygosity
 
 
-def frequencies(tally: Integers) -> Floats:
-    """Of the counted allele; NaN for a marker without calls."""
-    called = tally[:, :MISSING].sum(axis=1)
-    return (tally[:, 1] + 2 * tally[:, 2]) / np.where(called, 2 * called, np.nan)
-
-
 @dataclass(frozen=True)
 class Panel:
-    """Autosomal markers with two common alleles."""
+    """Whole calls at the autosomal markers that have two common alleles, and that all were typed on."""
 
     calls: Calls
     frequency: Floats
 
     @classmethod
     def of(cls, genotypes: Genotypes) -> "Panel":
-        frequency = frequencies(genotypes.calls.tally())
+        frequency = frequencies_of(genotypes.calls.tally())
         autosomal = ~among(plain_chromosomes(genotypes.markers.chromosome), NOT_AUTOSOMES)
-        chosen = np.flatnonzero(autosomal & (np.minimum(frequency, 1 - frequency) >= COMMON))
-        return cls(genotypes.calls.select_markers(chosen), frequency[chosen])
+        shared = genotypes.animals_typed() == len(genotypes.ids)
+        chosen = np.flatnonzero(autosomal & shared & (np.minimum(frequency, 1 - frequency) >= COMMON))
+        return cls(genotypes.calls.rounded().select_markers(chosen), frequency[chosen])
 
     def thinned(self, most: int) -> "Panel":
         """Evenly spread markers, for a search among all pairs whose finds are then checked on all."""
