@@ -43,6 +43,7 @@ class Run:
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
         self.writing: list[Future[None]] = []
         self._background, self.ended = background, Event()
+        self.verdict: GpkitError | None = None  # raised once the results are written
 
     def reads(self, path: Path) -> Path:
         """Note an input, for the summary and so that no output replaces it."""
@@ -56,6 +57,10 @@ class Run:
         if file not in self.inputs:
             self.inputs[file] = self._background.submit(_fingerprint, file, self.ended)
         return path
+
+    def digest(self, path: Path) -> str | None:
+        """The SHA-256 of a file that may not become an input."""
+        return _fingerprint(path, self.ended)["sha256"]
 
     def write(self, name: str, columns: Columns) -> None:
         suffix = f".{name}.tsv"
