@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := results/layers
 
-.PHONY: demo test lint bench sample-data study-layers study-qtlmas
+.PHONY: demo test lint bench checks reference sample-data study-layers study-qtlmas
 
 demo: $(BIN)/gpkit
 	$(BIN)/gpkit fit --config configs/fit.yaml
@@ -19,6 +19,14 @@ lint: $(BIN)/pytest
 
 bench: $(BIN)/gpkit .venv-janusx/bin/jx
 	$(BIN)/python benchmarks/run.py --janusx .venv-janusx/bin/jx $(BENCH)
+
+checks: $(BIN)/pytest
+	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/convergence.py
+	$(BIN)/python benchmarks/approximation.py
+
+reference: $(BIN)/gpkit
+	$(BIN)/python docs/reference.py
 
 study-qtlmas: $(BIN)/gpkit
 	$(BIN)/python studies/qtlmas.py

@@ -142,3 +142,17 @@ def test_the_budget_follows_cgroups_and_slurm(tmp_path, monkeypatch):
     assert budget.current() == budget.Budget(threads=1, memory=2**29)
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "300")
     assert budget.allowed_memory() == 300 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("gpkit va", "plain,validate"),
+        ("gpkit fit --pedigree-w", "plain,--pedigree-weight"),
+        ("gpkit validate --model gblup,ss", "plain,gblup,ssgblup"),
+        ("gpkit fit --geno he", "file,he"),
+    ],
+)
+def test_shell_completion(command, words, expected):
+    asked = {"_GPKIT_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert command(env=os.environ | asked).stdout.split() == [expected]

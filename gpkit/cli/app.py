@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from dataclasses import MISSING, Field
+from functools import partial
 from typing import Any
 
 import click
@@ -14,7 +15,7 @@ from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.outputs import STOP_SIGNALS
 from gpkit.runtime.version import __version__
 from gpkit.workflows.commands import COMMANDS, Command
-from gpkit.workflows.settings import FILES, SWITCH, declared, flag, resolve
+from gpkit.workflows.settings import FILES, SWITCH, Kind, declared, flag, resolve
 
 
 class _Command(click.Command):
@@ -52,8 +53,12 @@ class _Command(click.Command):
 
 def _parameter(name: str, own: Field[Any]) -> click.Parameter:
     kind, text = own.metadata["kind"], own.metadata["help"]
+    complete = partial(_completions, kind)
     if own.metadata["argument"]:  # not required here, since a config file may give it
-        return click.Argument([name], required=False, nargs=-1 if kind.many else 1, metavar=name.upper())
+        count = -1 if kind.many else 1
+        return click.Argument(
+            [name], required=False, nargs=count, metavar=name.upper(), shell_complete=complete
+        )
     if kind is SWITCH:
         return click.Option([flag(name)], is_flag=True, help=text)
     if kind.choices:
@@ -63,7 +68,16 @@ def _parameter(name: str, own: Field[Any]) -> click.Parameter:
     elif own.default:
         text += f" Default: {','.join(map(str, own.default)) if kind.many else own.default}."
     # A flag that takes one value is collected too, so that giving it twice is an error.
-    return click.Option([flag(name)], metavar=kind.metavar, multiple=True, help=text)
+    return click.Option([flag(name)], metavar=kind.metavar, multiple=True, help=text, shell_complete=complete)
+
+
+def _completions(kind: Kind, context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
+    from click.shell_completion import CompletionItem
+
+    if kind.metavar in ("FILE", "PREFIX"):
+        return [CompletionItem(typed, "file")]
+    before, comma, last = typed.rpartition(",")
+    return [before + comma + own for own in kind.choices if own.startswith(last)]
 
 
 @click.group(
