@@ -339,3 +339,25 @@ def test_validation_compares_all_three_on_the_genotyped_animals(flock, scheme):
         assert predictions[model][animal] == pytest.approx(
             refit.table("gebv").set_index("id").gebv[animal], abs=1e-4
         )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_variances_are_converted_without_genotypes_on_one_side(flock, order):
+    write_bed(flock.folder / "herd", flock.counts, flock.ids)
+    first, second = [{"model": "pblup", "geno": None, "no_qc": None}, {"model": "spatial-linear"}][::order]
+    before = gpkit.fit(**flock.options(**first))
+    after = gpkit.fit(**flock.options(variances=before.files[".variances.tsv"], out="b", **second))
+    assert after.summary["fits"][0]["h2"] == pytest.approx(before.summary["fits"][0]["h2"], abs=1e-6)
+
+
+def test_a_maternal_effect_needs_the_dams_in_the_model(flock):
+    with pytest.raises(gpkit.InputError, match="needs the dams' genotypes"):
+        gpkit.fit(**flock.options(model="gblup", maternal=True))
+
+
+def test_a_group_without_records_follows_the_one_before(flock):
+    frame = flock.table.assign(y=(flock.table.y + 3 * flock.table.born).where(flock.table.born < 3))
+    own = gpkit.fit(**flock.options(frame, model="pblup", unknown_parents="born")).table("gebv")
+    flock.table["born"] = flock.table.born.clip(upper=2)
+    merged = gpkit.fit(**flock.options(frame.drop(columns="born"), model="pblup", unknown_parents="born"))
+    assert_allclose(flock.in_order(own).gebv, flock.in_order(merged.table("gebv")).gebv, atol=1e-5)

@@ -276,3 +276,47 @@ def test_leaving_one_line_out(herd):
         refit.table("levels").query("id == 'a3'").set_index("level").gebv[own.environment],
         atol=1e-4,
     )
+
+
+def test_validation_scores_a_hybrids_total(herd):
+    d = reference.relationship(herd.counts, kind="dominance")
+    frame = herd.table.assign(y=herd.table.y + 3 * d @ np.random.default_rng(1).normal(size=len(d)))
+    result = gpkit.validate(
+        **herd.options(frame, dominance=True, holdout="hatch=3", bootstrap=100, out="check")
+    )
+    refit = gpkit.fit(**herd.options(frame[frame.hatch < 3], dominance=True)).table("gebv").set_index("id")
+    predictions = result.table("predictions")
+    assert_allclose(predictions.predicted, refit.total[predictions.id], atol=1e-5)
+    assert (refit.total - refit.gebv).std() > 0.1
+
+
+def test_a_part_that_markers_miss_reaches_across_environments(herd):
+    plots, own = plots_of(herd), np.random.default_rng(2).normal(0, 3, len(herd.ids))
+    plots = plots.assign(error=1.0, y=plots.y + own[herd.places(plots)])
+    result, case = (
+        gpkit.fit(**herd.options(plots, environment="env", error_variance="error")),
+        Dense(herd, plots),
+    )
+    s, polygenic = (matrix_of(result, term, case.names) for term in ("genetic", "polygenic"))
+    assert polygenic[0, 1] > 2
+    v = case.covariance(s, np.ones(3)) + polygenic[np.ix_(case.env, case.env)] * np.equal.outer(
+        *[case.animal] * 2
+    )
+    case.check(result, s, v)
+
+
+def test_checks_train_in_every_population_and_beside_the_pedigree(herd):
+    plots = plots_of(herd, checks=2)
+    options = herd.options(
+        plots, environment="env", animals=herd.pheno(name="lines.csv"), bootstrap=100, loo=True
+    )
+    assert gpkit.validate(**options, population="line").table("criteria").records[0] == len(plots)
+    both = gpkit.validate(**options, model="gblup,pblup", pedigree=herd.pedigree())
+    assert both.table("predictions").predicted.notna().all()
+
+
+def test_a_held_out_environment_at_given_variances(herd):
+    plots = plots_of(herd, present=0.5)
+    options = herd.options(plots, environment="env")
+    given = {"variances": gpkit.fit(**options).files[".variances.tsv"], "out": herd.folder / "check"}
+    assert gpkit.validate(**options | given, holdout="env=e2", bootstrap=100).table("metrics").n.min() > 5

@@ -11,7 +11,7 @@ from gpkit.analysis.relations import KERNEL_ROUNDING, Measured, Relations, kerne
 from gpkit.data.labels import levels_of, positions, texts
 from gpkit.model.observations import Effect, Observations
 from gpkit.model.predictor import Target, Terms, Training
-from gpkit.model.result import Fit, Theta
+from gpkit.model.result import Fit, Response, Theta
 from gpkit.model.spec import (
     DOMINANCE,
     GENETIC,
@@ -26,7 +26,7 @@ from gpkit.model.variances import Given
 from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.relationships.forms import FORMS
 from gpkit.relationships.stored import is_covariance
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log, muted, step
 from gpkit.solvers import system, theta
 from gpkit.solvers.fitting import Job, fit_all
@@ -105,9 +105,16 @@ class Evaluator:
         name, value = main.name if main else "", evaluation.theta.value if evaluation.theta else None
 
         @cache
-        def scale(response: str) -> float:
-            log.info("The given variances of %s are converted to the scale of %s.", response, name)
-            return self.scale(evaluation, response)
+        def scale(response: str, genotyped: bool) -> float:
+            if genotyped:
+                found = self.scale(evaluation, response)
+            else:
+                records = [own for job in self.jobs(self.traits) for own in job if own.name == response]
+                animals = np.unique(records[0].animal[records[0].animal < evaluation.count])
+                found = evaluation.terms[GENETIC].select(animals).scale() if len(animals) else np.nan
+            if found > 0:
+                log.info("The given variances of %s are converted to the scale of %s.", response, name)
+            return found
 
         return replace(self.method, given=lambda components: given.values(components, name, value, scale))
 
@@ -186,7 +193,8 @@ class Evaluator:
 
     @cached_property
     def _dams(self) -> Integers:
-        return self.relations.dams(self.model)
+        recorded = _recorded(self.traits)
+        return self.relations.dams(self.model, recorded[recorded < self.relations.covered(self.model)])
 
     def _fitted(
         self, jobs: list[Job], prepared: Evaluation, given: Given | None, method: Method
@@ -203,13 +211,31 @@ class Evaluator:
     def _with_groups(self, fit: Fit) -> Fit:
         """The groups of unknown parents count in the values, and not in their reliabilities."""
         for response in fit.responses if self.model.unknown_parents else ():
-            fixed = response.fixed
-            groups = [own for own in fixed.columns if own.term == UNKNOWN_PARENTS and own.place >= 0]
-            added = sum(fixed.estimates[own.place] * self._group_shares[own.level] for own in groups)
+            added = sum(
+                effect * self._group_shares[name] for name, effect in self._group_effects(response).items()
+            )
             for target, values in fit.solved.items():
                 if target.response == response.name and target.kind != MATERNAL:
                     values.gebv[0] += added
         return fit
+
+    def _group_effects(self, response: Response) -> dict[str, float]:
+        """A group without recorded descendants, such as the youngest, takes the effect of the one before."""
+        fixed, effects, last = response.fixed, {}, 0.0
+        places = {own.level: own.place for own in fixed.columns if own.term == UNKNOWN_PARENTS}
+        unseen = [
+            name for name, own in self._group_shares.items() if not own[response.observations.animal].any()
+        ]
+        for name in self._group_shares:
+            if name not in unseen:
+                last = float(fixed.estimates[places[name]]) if places[name] >= 0 else 0.0
+            effects[name] = last
+        if unseen:
+            log.warning(
+                "No record of %s tells of the unknown parents of %s. They count as the group before.",
+                response.name, some(unseen),
+            )  # fmt: skip
+        return effects
 
     def _searched(self, job: Job) -> tuple[Theta, Lookup]:
         """Theta by REML, and the variances there."""
@@ -251,9 +277,7 @@ class Evaluator:
             )
         limit = {theta.WIDEST: form.limit, theta.NARROWEST: "one of unrelated animals"}.get(best, "")
         found = stated([fits[best]])
-        return Theta(theta_at(best), True, limit), lambda components: found.values(
-            components, "", None, float
-        )
+        return Theta(theta_at(best), True, limit), lambda components: found.values(components, "", None)
 
 
 def _recorded(traits: Sequence[Observations]) -> Integers:

@@ -20,7 +20,7 @@ from gpkit.relationships.kernel import Kernel, centred_matrix
 from gpkit.relationships.labelled import Labelled
 from gpkit.relationships.stored import Stored, is_covariance
 from gpkit.runtime.budget import require_memory
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import step
 
 if TYPE_CHECKING:  # it loads numba
@@ -103,11 +103,18 @@ class Relations:
         base = for_dominance(self.genomic.base, calls, group)
         return Genomic(base, base.coded(calls, group))
 
-    def dams(self, model: Model) -> Integers:
+    def dams(self, model: Model, recorded: Integers) -> Integers:
         """Each animal's among those that the model covers, or -1."""
         assert self.pedigree
         ids = self.ids[: self.covered(model)]
-        return positions(self.pedigree.parents_of(ids)[:, 1], ids)
+        names = self.pedigree.parents_of(ids)[:, 1]
+        dams = positions(names, ids)
+        if lacking := dict.fromkeys(names[recorded][(dams[recorded] < 0) & (names[recorded] != "")]):
+            raise InputError(
+                f"--maternal needs the dams' genotypes, and {len(lacking):,} have none: {some(lacking)}. "
+                "Give --model ssgblup, which does without them."
+            )
+        return dams
 
     @cached_property
     def by_descent(self) -> "Pedigreed":

@@ -129,13 +129,14 @@ class Trial:
             for trait, own in self._by_trait(evaluation, values, held):
                 variances = (
                     self._genetic_variances(evaluation, trait, held)
-                    if fold.is_holdout and not self.evaluator.model.gxe
+                    if fold.is_holdout and not (self.evaluator.model.gxe or self.evaluator.model.dominance)
                     else {}
                 )
                 found[trait] = Predicted(own, genetic_variances=variances)
         if fold.is_holdout:
             for trait, whole in self._with_held_records(fold, training, stated(fits, given)):
-                found[trait] = replace(found[trait], whole=whole)
+                if trait in found:  # not so for an environment that is held out whole
+                    found[trait] = replace(found[trait], whole=whole)
         self.predictions |= {(trait, training.name, fold.name): own for trait, own in found.items()}
         return [replace(fit, predictors={}, solved={}) for fit in fits]
 
@@ -160,16 +161,17 @@ class Trial:
     ) -> None:
         """Animals that do not train keep the values that they have."""
         for target, animals, own in self.evaluator.left_out(evaluation, records):
-            values[evaluation.targets.index(target), np.searchsorted(held, animals)] = own
+            scored = np.isin(animals, held)
+            values[evaluation.targets.index(target), np.searchsorted(held, animals[scored])] = own[scored]
 
     def _by_trait(
         self, evaluation: Evaluation, values: Floats, held: Integers
     ) -> Iterator[tuple[str, Floats]]:
         targets, population = evaluation.targets, self.evaluator.population[held]
         for trait in dict.fromkeys(target.trait for target in targets):
-            yield trait, in_own_level(targets, values, trait, population)
+            yield trait, in_own_level(targets, values, trait, population, self.evaluator.model.scored)
         for target, own in zip(targets, values, strict=True) if self.evaluator.model.gxe else ():
-            if target.level and target.kind == "gebv":
+            if target.level and target.kind == self.evaluator.model.scored:
                 yield target.response, own
 
     def _genetic_variances(self, evaluation: Evaluation, trait: str, held: Integers) -> dict[str, float]:

@@ -17,12 +17,17 @@ def read_variances(path: Path, encoding: str | None = None) -> Given:
     def labels(*names: str) -> Texts:
         return next((table.labels(name) for name in names if table.has(name)), texts([""] * len(table)))
 
-    def numbers(*names: str) -> Floats:
-        return next((table.numbers(name) for name in names if table.has(name)), np.full(len(table), np.nan))
+    def numbers(name: str) -> Floats:
+        return table.numbers(name) if table.has(name) else np.full(len(table), np.nan)
 
     first = labels("trait1", "trait")
     second = np.where(labels("trait2") == "", first, labels("trait2"))
-    columns = (table.numbers("estimate"), labels("relationship"), numbers("scale_genotyped", "scale"))
+    columns = (
+        table.numbers("estimate"),
+        labels("relationship"),
+        numbers("scale"),
+        numbers("scale_genotyped"),
+    )
     rows: dict[tuple[str, str, str], Stated] = {}
     for row, (term, *own) in enumerate(
         zip(table.text("term"), *columns, numbers("theta"), numbers("correlation_se"), strict=True)

@@ -77,6 +77,15 @@ class Model:
     coef0: float = 1.0
     pca: float = 0.97
 
+    @property
+    def scored(self) -> str:
+        """The kind of value that predicts a new animal's record."""
+        return "total" if self.dominance else "gebv"
+
+    @property
+    def scored_is_additive(self) -> bool:
+        return self.named.additive and not self.dominance
+
 
 @dataclass(frozen=True)
 class Effects:

@@ -105,7 +105,8 @@ class Variances:
 class Stated(NamedTuple):
     estimate: float
     relationship: str = ""
-    scale: float = np.nan  # among the genotyped animals
+    scale: float = np.nan  # among the recorded animals
+    scale_genotyped: float = np.nan
     theta: float = np.nan
     correlation_se: float = np.nan  # of a covariance
 
@@ -141,20 +142,33 @@ class Given:
         components: Sequence[Component],
         relationship: str,
         theta: float | None,
-        scale: Callable[[str], float],
+        scale: Callable[[str, bool], float] | None = None,
     ) -> Floats:
-        """`scale` gives the relationship's scale among the genotyped animals of a response."""
+        """`scale` gives the relationship's for a response, among the genotyped or the recorded animals."""
         stated = {own: self._needed(own) for own in components}
         ratios: dict[Key, float] = {}
         for component, own in stated.items():
-            if component.is_variance and component.term in (GENETIC, MATERNAL) and own.scale > 0:
+            scaled = own.scale > 0 or own.scale_genotyped > 0
+            if scale and scaled and component.is_variance and component.term in (GENETIC, MATERNAL):
                 other_theta = theta and own.theta > 0 and not np.isclose(theta, own.theta, rtol=1e-9, atol=0)
                 if own.relationship not in ("", relationship) or other_theta:
-                    ratios[component.first] = np.nan_to_num(
-                        own.scale / scale(component.first.response), nan=1
-                    )
+                    ratios[component.first] = self._ratio(own, component.first.response, scale)
         factors = [np.sqrt(ratios.get(own.first, 1) * ratios.get(own.second, 1)) for own in components]
         return np.array([stated[own].estimate for own in components]) * factors
+
+    def _ratio(self, stated: Stated, response: str, scale: Callable[[str, bool], float]) -> float:
+        """What keeps the variance among the genotyped animals or, if a run has none, the recorded."""
+        for before, genotyped in (
+            (stated.scale_genotyped, True),
+            (stated.scale, False),
+            (stated.scale, True),
+        ):
+            if before > 0 and (now := scale(response, genotyped)) > 0:
+                return before / now
+        raise InputError(
+            f"{self.source} is for {stated.relationship}, and {response} has too few animals to convert it. "
+            "Estimate the variances with this model."
+        )
 
     def _find(self, component: Component) -> Stated | None:
         term, first, second = _folded(component.names)

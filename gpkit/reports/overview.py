@@ -11,7 +11,9 @@ from gpkit.numerics.arrays import Array
 from gpkit.runtime.errors import printable, some
 
 BEST_ROWS = 6
-NOT_INHERITED = "Values from a non-linear kernel may hold parts that offspring do not inherit."
+NOT_INHERITED = (
+    "Values from a non-linear kernel, or with dominance, may hold parts that offspring do not inherit."
+)
 WITHIN_POPULATIONS = (
     "Values are deviations from each animal's own population, and do not compare across them."
 )

@@ -344,6 +344,7 @@ def curve_plots(first: str, curves: dict[str, dict[str, Floats]], models: list[s
 
 def _criteria(saved: Saved) -> Section:
     names = {
+        "records": ",.0f",
         "aic": ",.1f",
         "aicc": ".4f",
         "gcv": "#.4g",
@@ -355,9 +356,9 @@ def _criteria(saved: Saved) -> Section:
         [own["model"], own["trait"], *(Entry(figure(own[name], pattern)) for name, pattern in names.items())]
         for own in rows_of(saved.needed("criteria"))
     ]
-    header = ["model", "trait", "AIC", "AICc", "GCV", "effective df", "residual variance", "theta"]
+    header = ["model", "trait", "records", "AIC", "AICc", "GCV", "effective df", "residual variance", "theta"]
     text = (
-        "Lower is better. These need no held-out records, and are weaker evidence. AIC compares only "
-        "models with the same fixed effects and traits."
+        "Lower is better. These need no held-out records, and are weaker evidence. They compare only "
+        "models with the same records, fixed effects and traits."
     )
     return Section("Fit to the training records", text, [Grid("", header, rows)])

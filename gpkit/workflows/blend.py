@@ -50,7 +50,7 @@ def work(options: BlendOptions, run: Run) -> None:
             curves += [
                 {"trait": name, "training": validation.training} | row for row in _curves(held_out, models)
             ]
-            verdicts[name] = _verdict(name, models, figures)
+            verdicts[name] = _verdict(name, models, figures, learned=not options.weights)
         labelled = zip([*models, options.name], [*weights, np.nan], figures, strict=True)
         rows += [{"trait": name, "model": model, "weight": w, **own} for model, w, own in labelled][
             : None if validation else -1
@@ -158,6 +158,7 @@ def _figures(held_out: HeldOut, options: BlendOptions) -> list[Row]:
     """Each model's correlation and the blend's gain over it, and then the blend's correlation."""
     rng, given = np.random.default_rng(options.seed), np.array(options.weights) if options.weights else None
     cells = all_scored(held_out.with_blend(given, rng), options.bootstrap, rng)
+    cells = [own for own in cells if not np.isnan(own.correlation).any()] or cells  # the same for all
     correlations = [mean_of(own) for own in np.transpose([cell.correlation for cell in cells])]
     gains = [
         (-own.value, -own.upper, -own.lower)
@@ -177,7 +178,8 @@ def _curves(held_out: HeldOut, models: list[str]) -> Iterator[Row]:
             )
 
 
-def _verdict(trait: str, models: list[str], figures: list[Row]) -> str:
+def _verdict(trait: str, models: list[str], figures: list[Row], learned: bool) -> str:
+    """The rival is picked with hindsight and learned weights are not, so only their gain is evidence."""
     rated = [
         (own["correlation"], model, own)
         for model, own in zip(models, figures, strict=False)
@@ -189,9 +191,9 @@ def _verdict(trait: str, models: list[str], figures: list[Row]) -> str:
             "blend."
         )
     r, model, own = max(rated, key=lambda row: row[0])
-    judgement = "within noise"
-    if own["lower"] > NEGLIGIBLE or own["upper"] < -NEGLIGIBLE:
-        judgement = "a gain beyond noise" if own["gain"] > 0 else "a loss beyond noise"
+    judgement = "a gain beyond noise" if own["lower"] > NEGLIGIBLE else "no gain beyond noise"
+    if own["upper"] < -NEGLIGIBLE and not learned:
+        judgement = "a loss beyond noise"
     return (
         f"For {trait}, the blend has a predictive correlation of {figures[-1]['correlation']:.3f}, against "
         f"{r:.3f} for the best single model, {model}: {judgement} (95% interval {own['lower']:+z.3f} to "

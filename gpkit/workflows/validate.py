@@ -58,10 +58,14 @@ def work(options: ValidateOptions, run: Run) -> None:
             f"The summary's rows are named '{ALL}' and '{MEAN}'. Rename that population or environment."
         )
     recorded = np.isin(np.arange(len(study.cohort.ids)), np.concatenate([own.animal for own in study.traits]))
-    if options.environment:  # checks always train
-        recorded[min(map(study.relations.covered, models)) :] = False
+    checks = bool(options.environment) & (
+        np.arange(len(recorded)) >= min(map(study.relations.covered, models))
+    )
+    recorded &= ~checks
     folds, scheme = _folds(options, study, recorded)
     sets = schemes.training_sets(options.training, study.cohort.animals.population, recorded)
+    unplaced = checks & (study.cohort.animals.population == "")
+    sets = [replace(own, members=own.members | unplaced) for own in sets]
     log.info("Validating by %s", scheme)
     trials = _fitted(study, models, folds, sets)
 
@@ -85,7 +89,7 @@ def work(options: ValidateOptions, run: Run) -> None:
     run.summary["validation"] = {
         "scheme": scheme,
         "models": [own.label for own in models],
-        "not_additive": [own.label for own in models if not own.named.additive],
+        "not_additive": [own.label for own in models if not own.scored_is_additive],
         "at_given_variances": trials.at_given,
         "training": [own.name for own in sets],
         "held_out": int(np.any([fold.held for fold in folds], axis=0)[: trials.covered].sum()),
@@ -252,7 +256,7 @@ def _cells(trials: Trials, trait: str, training: str) -> Iterator[tuple[Cell, li
         further = []
         for model, predicted, values in zip(trials.models, found, table, strict=True):
             row: Row = {"note": predicted.why_none}
-            if model.named.additive and h2 > 0:
+            if model.scored_is_additive and h2 > 0:
                 row["accuracy"] = correlation(values, cell.observed) / np.sqrt(h2)
             if truth is not None:
                 row["truth_correlation"] = correlation(values, truth[cell.animals])

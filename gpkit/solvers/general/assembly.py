@@ -134,7 +134,9 @@ class Assembly:
             else self.places
         )
         # A family's or an animal's own part in one population says nothing of its part in another.
-        term = self._term(name, self.responses, level, not labelled or not self.responses[0].level)
+        term = self._term(
+            name, self.responses, level, not labelled or self.trial or not self.responses[0].level
+        )
         animals = (np.setdiff1d(self.training.places(own.animal), -1) for own in self.responses)
         scales = np.array([relationship.select(own).scale() if len(own) else np.nan for own in animals])
         if labelled:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpkit.model.observations import Observations
 from gpkit.model.predictor import Link, Target, Training
+from gpkit.model.spec import MATERNAL
 from gpkit.numerics import dense
 from gpkit.numerics.arrays import Floats
 from gpkit.runtime.budget import in_parallel, require_memory
@@ -56,7 +57,7 @@ def left_out(responses: Sequence[Observations], training: Training, method: Meth
     return {
         target: assembly.deviations[target.response] * value(inputs_of(assembly, parts).links)
         for target, parts in targets(assembly, outcome)
-        if target.kind == "gebv"
+        if target.kind != MATERNAL
     }
 
 

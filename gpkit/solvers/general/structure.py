@@ -43,7 +43,7 @@ class Variance(NamedTuple):
 
 
 def structure_of(assembly: Assembly, method: Method) -> "Structure | None":
-    """Of the other terms, those with a relationship are compound, and an entry's own is one main effect."""
+    """Further genetic terms are compound, and an entry's random factor is one main effect."""
     if not method.gxe or method.given or len({own.trait for own in assembly.responses}) > 1:
         return None
     trait, count = assembly.responses[0].trait, len(assembly.responses)
@@ -58,7 +58,7 @@ def structure_of(assembly: Assembly, method: Method) -> "Structure | None":
             return None
         if term.name == GENETIC:
             return None if method.gxe == "unstructured" else method.gxe
-        return MAIN_ONLY if term.relationship is None else "compound"
+        return "compound" if term.name in assembly.training.terms else MAIN_ONLY
 
     forms = list(map(form, assembly.problem.terms))
     return Structure(assembly.problem, forms, trait) if any(forms) else None

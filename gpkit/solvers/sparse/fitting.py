@@ -162,7 +162,7 @@ def _indirect(
         w = state.solution[own.equation].reshape(-1, len(core))
         weights = (w @ core.addition[0] + w @ core.a22_inverse).ravel()
     predictors, plain = {}, Inputs.plain(np.arange(len(core)))
-    for target, ((_, s, row), *_) in targets(assembly, outcome):
+    for target, ((_, s, row), *_) in (own for own in targets(assembly, outcome) if own[0].kind != "total"):
         loading, unit = reach[own.row, row] * (s[row, row] > 0), norm * assembly.deviations[target.response]
         if exact:
             inputs = Inputs((Link(GENETIC, own.animal, loading),), {GENETIC: genetic[row, row]})
