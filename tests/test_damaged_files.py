@@ -1,7 +1,5 @@
 """Damaged input ends in a result or in exit 2."""
 
-import os
-
 import genotype_files as files
 import numpy as np
 import pytest
@@ -62,4 +60,4 @@ def test_whole_runs_on_damaged_files(tmp_path, command):
     named = [options.get(own) for own in ("pheno", "pedigree", "exclude", "variances", "frequencies")]
     paths = [*geno, tmp_path / "g.map", *filter(None, named)]
     getattr(gpkit, command)(**options)
-    survives(paths, lambda: getattr(gpkit, command)(**options), int(os.environ.get("N", 40)))
+    survives(paths, lambda: getattr(gpkit, command)(**options), 40)

@@ -180,6 +180,7 @@ def test_a_dosage_of_nine_names_its_marker(herd, name, value):
         ("id,a,b\nx,2,0\ny,1\n", "line 3: 1 genotypes, where 2"),
         ("x 2 0 0 9\ny 1 1 1 1\n", "'9' at marker 4_of_4 of x"),
         ("marker,x,y\nm1,2,0\n", "markers in rows"),
+        ("CHR SNP (C)M POS COUNTED ALT 0_a\n1 m 0 1 A G 1\n1 n 0 2\0 A G 1\n", "line 3, column position"),
         ("x 0125\ny 0195\n", "'9' at marker 3 of y"),
         ("[Header]\n[Data]\n\tx\ty\nm1\tAA\tAB\n", "not as a Matrix"),
         ("CHR SNP (C)M POS COUNTED ALT f_1_a\n1 m 0 1 A G 1\n", "where the family ends"),

@@ -85,7 +85,7 @@ class Table:
         return np.append(values, np.nan)[place]
 
     def error(self, name: str, cell: str, complaint: str) -> InputError:
-        line = self.lines[np.flatnonzero(self.text(name) == cell)[0]]
+        line = self.lines[self.text(name).tolist().index(cell)]
         return InputError(f"{self.source}, line {line}, column {self.spelled(name)}: '{cell}' {complaint}.")
 
     def _place(self, name: str) -> int:
