@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import gpkit
 
 RESIDUALS = {"eggs": 9.0**2 * 0.6, "egg_weight": 4.0**2 * 0.45}  # as simulated
-FLOCK = {"markers": 6000, "chromosomes": 10, "qtl": 500, "correlations": [1, 1, 1], "no_selection": True}
+FLOCK = {"markers": 15_000, "chromosomes": 10, "qtl": 500, "correlations": [1, 1, 1], "no_selection": True}
 CASES = {
     "gblup": ({"animals": 1050}, {"fixed": "hatch"}),
     "mtgblup": ({"animals": 1050}, {"fixed": "hatch", "joint": True}),

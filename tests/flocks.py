@@ -30,9 +30,9 @@ class Flock(Herd):
         return table.set_index("id").loc[self.ids]
 
 
-def make_flock(folder, each=28, generations=4, seed=0, crossing=False):
+def make_flock(folder, each=28, generations=4, seed=0, crossing=False, markers=120):
     rng = np.random.default_rng(seed)
-    count, markers = 2 * each * generations, 120
+    count = 2 * each * generations
     born, line, number = np.unravel_index(np.arange(count), (generations, 2, each))
     source = np.where(crossing & (number == 0), 1 - line, line)
     parents = ((born - 1) * 2 + np.array([source, line])).T * each + np.column_stack(
@@ -44,7 +44,7 @@ def make_flock(folder, each=28, generations=4, seed=0, crossing=False):
         counts[animal] = sum(
             rng.binomial(1, counts[own] / 2 if own >= 0 else frequency[line[animal]]) for own in pair
         )
-    genetic = (counts - counts.mean(axis=0)) @ rng.normal(size=(markers, 3)) / 4
+    genetic = (counts - counts.mean(axis=0)) @ rng.normal(size=(markers, 3)) / 4 * np.sqrt(120 / markers)
     ids = np.array([f"a{own}" for own in range(count)] + ["0"])
     maternal = np.append(genetic[:, 2], 0)[parents[:, 1]]
     hatch, pen = rng.integers(3, size=count), rng.integers(9, size=count)

@@ -301,7 +301,7 @@ def test_an_indirect_value_equals_a_full_runs_if_both_parents_are_genotyped(floc
 
 @pytest.mark.parametrize("options", [{"model": "pblup"}, {}, {"population": "line", "by_population": True}])
 def test_iteration_gives_the_same_values_and_close_reliabilities(tmp_path, monkeypatch, options):
-    flock = make_flock(tmp_path, each=120)
+    flock = make_flock(tmp_path, each=120, markers=1000)  # with fewer markers than animals, they are too low
     exact = gpkit.fit(**flock.options(fixed="hatch", random="pen", **options))
     monkeypatch.setattr(pedigreed, "EXACT_EQUATIONS", 0)
     stored = exact.files[".variances.tsv"]

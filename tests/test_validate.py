@@ -224,3 +224,21 @@ def test_dates():
     )
     with pytest.raises(gpkit.InputError, match="day or the month"):
         day_numbers(["3/1/2024", "4/1/2024"], "")
+
+
+def test_a_fixed_factor_that_holds_the_families_is_named(tmp_path):
+    herd = make_herd(tmp_path, animals=240)
+    for factor, warned in (("sire:dam", True), ("hatch", False)):
+        result = gpkit.validate(**herd.options(fixed=factor, kfold=2, bootstrap=100))
+        assert ("flatters" in result.summary["validation"]["verdicts"]["y"]) == warned
+
+
+def test_groups_may_come_from_the_pedigree(herd):
+    frame, options = herd.table.drop(columns="sire"), {"group": "sire", "kfold": 2, "bootstrap": 100}
+    folds = gpkit.validate(**herd.options(frame, pedigree=herd.pedigree(), **options)).table("predictions")
+    assert (folds.merge(herd.table, on="id").groupby("sire").fold.nunique() == 1).all()
+
+
+def test_a_forgotten_population_is_named(tmp_path, caplog):
+    gpkit.fit(**make_herd(tmp_path, animals=120).options())
+    assert "Without --population line" in caplog.text

@@ -175,7 +175,10 @@ def holdout(rule: str, records: Records, traits: Sequence[Observations], animals
     training = sum(int(fold.training(own).sum()) for own in traits)
     if not fold.held.any() or not training:
         problem = "leaves no record to train on" if fold.held.any() else "selects no animal with a record"
-        raise InputError(f"--holdout {rule} {problem}. The records' {column} has {_values(labels[rows])}.")
+        several = f" For several, write '{column}>={value.partition(',')[0]}'." * ("," in value)
+        raise InputError(
+            f"--holdout {rule} {problem}. The records' {column} has {_values(labels[rows])}.{several}"
+        )
     if unused := int((~fold.held[animal]).sum()) - training:
         log.info(
             "%s records are later than the holdout or have no %s, and do not train.", f"{unused:,}", column

@@ -8,6 +8,7 @@ import numpy as np
 from gpkit.analysis.evaluation import Evaluation, in_own_level, stated
 from gpkit.analysis.evaluator import Evaluator
 from gpkit.analysis.schemes import Fold, TrainingSet
+from gpkit.analysis.scores import Cell, varies
 from gpkit.model.observations import Observations
 from gpkit.model.predictor import Target
 from gpkit.model.result import Fit, Response
@@ -18,6 +19,7 @@ from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.progress import Advance, log, muted
 
 LEAVE_ONE_OUT = "loo"
+FEWEST_CONTRASTS = 50
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,26 @@ class Yardstick:
         animals, place, counts = np.unique(own.animal[tested], return_inverse=True, return_counts=True)
         corrected, weights = (own.y - response.fixed.fitted)[tested], own.weights[tested]
         return animals, np.bincount(place, weights * corrected) / np.bincount(place, weights), counts
+
+    def shares_between_levels(self, cells: Sequence[Cell]) -> dict[str, float]:
+        """For each fixed factor, the adjusted R^2 of the first model's predictions within the cells."""
+        own, shares = self.response.observations, {}
+        cells = [cell for cell in cells if cell.environment == own.level and varies(cell.predicted[0])]
+        for effect in (effect for effect in own.fixed if effect.values is None and cells):
+            level_of, sums = np.zeros(own.animal.max() + 1, int), np.zeros(4)
+            level_of[own.animal] = effect.codes
+            for cell in cells:
+                values, level = cell.predicted[0], np.unique(level_of[cell.animals], return_inverse=True)[1]
+                within = values - (np.bincount(level, values) / np.bincount(level))[level]
+                sums += (
+                    within @ within,
+                    len(level) - level.max() - 1,
+                    len(level) * values.var(),
+                    len(level) - 1,
+                )
+            if sums[1] >= FEWEST_CONTRASTS:
+                shares[effect.name] = float(1 - (sums[0] / sums[1]) / (sums[2] / sums[3]))
+        return shares
 
     def h2(self, records: Integers) -> float:
         """Of the means of animals with this many records each."""

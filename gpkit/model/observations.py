@@ -213,7 +213,7 @@ def _refuse_unexplained_repeats(observations: Observations, records: Records) ->
         raise InputError(
             f"{records.table.source} has repeated IDs with a record of {observations.trait}: "
             f"{some(dict.fromkeys(ids), 3)} ({ids[0]} is on lines {some(lines)}). Remove the extra rows, "
-            f"or give --random {records.id_column} if they are repeated measurements."
+            f"or give --random {records.id_column} for repeated measurements, or --environment for a trial."
         )
 
 

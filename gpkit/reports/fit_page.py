@@ -31,7 +31,10 @@ def page(saved: Saved) -> Page:
     summary, gebv = saved.summary, saved.needed("gebv")
     traits, reliability = list(dict.fromkeys(gebv.text("trait"))), gebv.numbers("reliability")
     noun = "line" if summary["options"].get("environment") else "animal"
-    facts = {"model": gebv.text("model")[0], f"{noun}s": f"{len(set(gebv.text('id'))):,}"}
+    facts = {
+        "model": gebv.text("model")[0],
+        f"{noun}s": f"{len(set(gebv.text('id')[~np.isnan(gebv.numbers('gebv'))])):,}",
+    }
     if "markers" in summary["counts"]:
         facts["markers"] = f"{summary['counts']['markers']:,}"
     if fits := summary.get("fits", []):
@@ -53,7 +56,8 @@ def page(saved: Saved) -> Page:
                 f"{start}Values{'' if start else f' of {trait}'} have a mean reliability of "
                 f"{' and '.join(means)}."
             )
-    findings += [note for fit in fits for note in fit["boundaries"]]
+    edges = [note for fit in fits for note in fit["boundaries"]]
+    findings += edges * (noun == "animal")  # a trial nearly always has some
     notes = [WITHIN_POPULATIONS] * gebv.has("population") + [NOT_INHERITED] * (
         not summary.get("additive", True)
     )
@@ -63,7 +67,7 @@ def page(saved: Saved) -> Page:
     sections = [own for trait in traits for own in value_sections(gebv, trait, noun)]
     if summary["options"].get("environment"):
         sections += [_environments(saved, trait) for trait in traits]
-        notes.insert(0, "A line's value is its mean over the environments.")
+        notes[:0] = ["A line's value is its mean over the environments.", *edges]
     sections += [correlations(saved.table("parameters")), *_variances(saved)]
     if rows := summary.get("agreement"):
         cells: list[list[Entry | str]] = [

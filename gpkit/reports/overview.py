@@ -14,6 +14,7 @@ BEST_ROWS = 6
 NOT_INHERITED = (
     "Values from a non-linear kernel, or with dominance, may hold parts that offspring do not inherit."
 )
+SCALED = "h2 takes each variance times its scale in .variances.tsv. The plain ratio is h2_base."
 WITHIN_POPULATIONS = (
     "Values are deviations from each animal's own population, and do not compare across them."
 )
@@ -50,7 +51,7 @@ def by_response(entry: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def fit_overview(entries: list[dict[str, Any]]) -> Overview:
-    rows, notes, truths = [], [], dict[str, list[str]]()
+    rows, notes, scaled, truths = [], [], [], dict[str, list[str]]()
     for entry in entries:
         notes += entry["boundaries"]
         for name, records in entry["responses"].items():
@@ -60,11 +61,13 @@ def fit_overview(entries: list[dict[str, Any]]) -> Overview:
             row = {"trait": name, "records": records, "h2": h2, "h2_se": error, **variances}
             row |= {"theta": entry["theta"]} if entry["theta"] else {}
             rows.append(row | {"status": entry["status"] if entry["reml"] else "given"})
+            if h2 is not None and abs(h2 - by_response(entry, "h2_base")[name]) > 0.03:
+                scaled = [SCALED]
             if truth:
                 recorded, others = map(shown, truth.values())
                 note = f"correlation with the true values {recorded} with records, {others} without."
                 truths.setdefault(note, []).append(name)
-    notes += [f"{some(names)}: {note}" for note, names in truths.items()]
+    notes += [f"{some(names)}: {note}" for note, names in truths.items()] + scaled
     names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "status")
     columns = {name: [row.get(name) for row in rows] for name in names}
     return Overview(f"Variances of {shown(entries[0]['model'])}", columns, printable("\n".join(notes)))

@@ -58,7 +58,7 @@ def rows_of(table: Table | None, **wanted: str) -> list[Row]:
 def page(saved: Saved) -> Page:
     about, counts = saved.summary["validation"], saved.summary["counts"]
     traits = list(about["verdicts"])
-    facts = {"scheme": about["scheme"], "animals tested": f"{about['held_out']:,}"}
+    facts = {"scheme": about["scheme"], f"{_noun(saved)} tested": f"{about['held_out']:,}"}
     facts |= {"records": f"{sum(counts['records'].values()):,}"} | (
         {"markers": f"{counts['markers']:,}"} if "markers" in counts else {}
     )
@@ -196,7 +196,7 @@ class _Trait:
 
     def _title(self, population: str) -> str:
         count = self.means[population, self.sets[-1], self.best]["n"]
-        return f"{population}, {count:,.0f} animals" if population != ALL else f"{count:,.0f} animals"
+        return f"{population}, " * (population != ALL) + f"{count:,.0f} {_noun(self.saved)}"
 
     def _intervals(self, rows_in: Callable[[str], dict[str, Row]]) -> list[Intervals]:
         panels = {}
@@ -320,6 +320,10 @@ class _Trait:
         return curve_plots(self.models[first], curves, self.models)
 
 
+def _noun(saved: Saved) -> str:
+    return "lines" if saved.summary["options"].get("environment") else "animals"
+
+
 def _slope(row: Row) -> Entry:
     entry, differs = estimate(row["slope"], row["slope_se"], ".2f"), row["slope_differs_from_1"] == "TRUE"
     return entry._replace(text="*" * differs + entry.text, shade=-0.3 * differs)
@@ -333,7 +337,9 @@ def curve_plots(first: str, curves: dict[str, dict[str, Floats]], models: list[s
             Series("line", BETAS, own[population], other, models.index(other) % 7)
             for other, own in curves.items()
         ]
-        height = Axis.around(np.concatenate([own.y for own in series]), "correlation")
+        height = Axis.around(
+            np.concatenate([own.y + side for own in series for side in (-0.002, 0.002)]), "correlation"
+        )
         title = (
             f"{first} with {next(iter(curves)) if len(curves) == 1 else 'another'}"
             + f", in {population}" * (population != ALL)
@@ -356,9 +362,20 @@ def _criteria(saved: Saved) -> Section:
         [own["model"], own["trait"], *(Entry(figure(own[name], pattern)) for name, pattern in names.items())]
         for own in rows_of(saved.needed("criteria"))
     ]
-    header = ["model", "trait", "records", "AIC", "AICc", "GCV", "effective df", "residual variance", "theta"]
+    header = [
+        "model",
+        "trait",
+        "records",
+        "AIC",
+        "AICc per record",
+        "GCV",
+        "effective df",
+        "residual variance",
+        "theta",
+    ]
     text = (
-        "Lower is better. These need no held-out records, and are weaker evidence. They compare only "
+        "Lower is better. These need no held-out records, and are weaker evidence: AICc is hard on "
+        "kernels that follow the records closely. They compare only "
         "models with the same records, fixed effects and traits."
     )
     return Section("Fit to the training records", text, [Grid("", header, rows)])

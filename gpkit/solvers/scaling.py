@@ -62,9 +62,11 @@ def scaled(traits: Sequence[Observations], given: Floats | None) -> Scaled:
     if given is not None:  # the records' own unit where there is one, so that the floors are those of REML
         deviation = np.where(constant | (given == 0), given, deviation)
     elif len(first) - design.rank < len(first.random) + 2:
+        remedy = "A column of measurements belongs in --covariate, not in --fixed."
+        remedy = remedy if design.rank > 3 else "Leave them out, or give --variances."
         raise InputError(
             f"{first.name} has {len(first):,} usable records for {design.rank:,} fixed effects, too few "
-            "to estimate variances. A column of measurements belongs in --covariate, not in --fixed."
+            f"to estimate variances. {remedy}"
         )
     elif constant.any():
         name = traits[int(constant.argmax())].name

@@ -17,6 +17,7 @@ from gpkit.reports import tables
 from gpkit.reports.metrics import NEGLIGIBLE, Row
 from gpkit.reports.overview import Overview, best_animals
 from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.outputs import with_suffix
 from gpkit.workflows.options.validation import BlendOptions
 from gpkit.workflows.run import PAGE, Run
 
@@ -32,8 +33,12 @@ class Validation:
 
 def work(options: BlendOptions, run: Run) -> None:
     _check(options)
+    paths = [
+        own if own.is_file() or own.suffix == ".tsv" else with_suffix(own, ".gebv.tsv")
+        for own in options.tables
+    ]
     sources = _on_common_rows(
-        [read_table(run.reads(path), ("gebv", "trait"), missing=("NA",)) for path in options.tables],
+        [read_table(run.reads(path), ("gebv", "trait"), missing=("NA",)) for path in paths],
         options,
         run,
     )

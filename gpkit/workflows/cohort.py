@@ -38,6 +38,7 @@ from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.run import Run
 from gpkit.workflows.settings import flag
 
+FEW_MEMBERS = 10
 MARKER_OPTIONS = ("marker_call_rate", "maf", "hwe", "kind")
 GENOTYPE_OPTIONS = ("extract", "exclude", "chromosomes", "sample_call_rate", "frequencies", "base")
 
@@ -96,12 +97,9 @@ def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Co
             genotypes, membership = _placed(
                 genotypes, membership, _profiles(genotypes, membership, earlier), run
             )
-        if len(
-            lone := membership.populations[
-                np.bincount(membership.group, minlength=len(membership.populations)) == 1
-            ]
-        ):
-            log.warning("An animal that is alone in its population gets the value 0: check %s.", some(lone))
+        sizes = np.bincount(membership.group, minlength=len(membership.populations))
+        if len(few := membership.populations[(sizes > 0) & (sizes < FEW_MEMBERS)]):
+            log.warning("Values are deviations from a population's mean, and %s has few animals.", some(few))
     if earlier:
         base = extended(earlier, genotypes.calls, membership)
     else:

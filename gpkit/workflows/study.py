@@ -28,6 +28,7 @@ from gpkit.workflows.run import Run
 from gpkit.workflows.settings import flag
 
 POOR_AGREEMENT = 0.3
+POPULATION_NAMES = ("population", "breed", "line", "strain")
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,18 @@ def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
             f"--dominance needs every animal's genotypes, so it does not go with {on_pedigree[0]}."
         )
     _check_trial(options, models)
+    if (
+        options.pedigree
+        and not (options.geno or options.bfile or options.grm)
+        and "model" not in options.given
+    ):
+        raise InputError("Give the genotypes with --geno FILE, or --model pblup for the pedigree alone.")
     users = [*on_pedigree, *["--maternal"] * options.maternal]
     users += [f"--polygenic {options.polygenic}"] * (options.polygenic in ("family", "pedigree"))
     if users and not options.pedigree:
         raise InputError(f"{users[0]} needs the parents. Give them with --pedigree.")
+    if options.pedigree and not users and not getattr(options, "group", None):
+        log.warning("%s does not use the pedigree. --model ssgblup does.", models[0].label)
     polygenic = options.polygenic or ("independent" if options.error_variance else "none")
     return [
         replace(
@@ -127,6 +136,8 @@ def read_study(
         observe(name, _effects(name, names, options, records), records, animal, animals, run.findings)
         for name in names
     ]
+    if not options.population:
+        _warn_of_populations(options, records)
     run.summary["counts"] |= {
         "rows_read": len(records.ids),
         "records": {own.trait: len(own) for own in traits},
@@ -134,6 +145,18 @@ def read_study(
     pairs = zip(names, options.truth, strict=False)
     truths = {name: records.attributes.numbers(column, cohort.ids) for name, column in pairs}
     return Study(options, records, cohort, relations, traits, truths, given)
+
+
+def _warn_of_populations(options: RecordOptions, records: Records) -> None:
+    used = {part.casefold() for term in (*options.fixed, *options.random) for part in term.split(":")}
+    for name in filter(records.has, POPULATION_NAMES):
+        table = records.attributes.holding(name)[0].table
+        if name not in used and 1 < len(labels := set(table.labels(name)) - {""}) <= len(table) / 50:
+            log.warning(
+                "The animals differ in %s (%s). Without --population %s, that counts as genetic merit and "
+                "inflates reliabilities and accuracy.",
+                name, some(sorted(labels)), table.spelled(name),
+            )  # fmt: skip
 
 
 def _with_checks(animals: Animals, recorded: Integers, genotyped: int, run: Run) -> Animals:

@@ -16,7 +16,7 @@ from gpkit.data.labels import levels_of
 from gpkit.model.result import Fit
 from gpkit.model.spec import GXE, MODELS, Model
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Flags
+from gpkit.numerics.arrays import Flags, Texts
 from gpkit.reports import metrics, tables
 from gpkit.reports.fits import PARAMETER_COLUMNS, parameter_rows
 from gpkit.reports.metrics import MEAN, Row
@@ -30,6 +30,7 @@ from gpkit.workflows.study import Study, models_of, read_study
 TABLES = ("metrics", "predictions", "comparison", "criteria", "parameters", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), PAGE)
 FOLDS = 5
+CONFOUNDED = 0.25  # of the predictions' variance
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,10 @@ def work(options: ValidateOptions, run: Run) -> None:
     )
     verdicts = {
         trait: metrics.verdict(
-            trait, *([row for row in own if row["trait"] == trait] for own in (means, compared))
+            trait + f", trained on {sets[-1].name}" * bool(options.training),
+            *([row for row in own if row["trait"] == trait] for own in (means, compared)),
         )
+        + _confounding(trials, trait, sets[-1].name)
         for trait in trials.yardsticks
     }
     run.summary["validation"] = {
@@ -145,7 +148,7 @@ def _folds(options: ValidateOptions, study: Study, recorded: Flags) -> tuple[lis
     if options.cv == "cv0":
         return schemes.environment_folds(study.traits, len(recorded)), "each environment in turn (cv0)"
     count, rng = options.kfold or FOLDS, np.random.default_rng(options.seed)
-    groups = attributes.labels(options.group, animals.ids) if options.group else None
+    groups = _groups(options.group, study) if options.group else None
     scheme = f"{count} random folds" + (f" of whole {options.group} groups" if options.group else "")
     scheme += f", repeated {options.repeats} times" if options.repeats > 1 else ""
     if options.cv == "cv2":
@@ -154,6 +157,13 @@ def _folds(options: ValidateOptions, study: Study, recorded: Flags) -> tuple[lis
         return folds, f"{scheme}, each with gaps in tested lines (cv2)"
     scheme += ", each with new lines (cv1)" * bool(options.environment)
     return schemes.random_folds(animals, recorded, count, options.repeats, groups, rng), scheme
+
+
+def _groups(column: str, study: Study) -> Texts:
+    ids, pedigree, parents = study.cohort.ids, study.relations.pedigree, ("sire", "dam")
+    if pedigree and column.casefold() in parents and not study.records.has(column):
+        return pedigree.parents_of(ids)[:, parents.index(column.casefold())]
+    return study.records.attributes.labels(column, ids)
 
 
 def _fitted(study: Study, models: list[Model], folds: list[Fold], sets: list[schemes.TrainingSet]) -> Trials:
@@ -212,6 +222,18 @@ def _on_all_records(evaluator: Evaluator, given: Given | None) -> list[Fit]:
             for own in evaluator.evaluate(evaluator.traits, given)
             for fit in own.fits
         ]
+
+
+def _confounding(trials: Trials, trait: str, training: str) -> str:
+    """Between the levels of a fixed factor, corrected records hold only the additive fit's own values."""
+    cells = [cell for cell, _ in _cells(trials, trait, training)]
+    shares = trials.yardsticks[trait][0].shares_between_levels(cells)
+    return "".join(
+        f" The predictions differ much by {name}, a fixed effect, which flatters these figures: "
+        f"give --population {name} in its place."
+        for name, share in shares.items()
+        if share > CONFOUNDED
+    )
 
 
 def _scores(

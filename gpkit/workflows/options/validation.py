@@ -39,7 +39,9 @@ class ValidateOptions(RecordOptions):
 class BlendOptions(Common):
     """Blend"""
 
-    tables: tuple[Path, ...] = option(FILES, "Two or more .gebv.tsv.", MISSING, argument=True)
+    tables: tuple[Path, ...] = option(
+        FILES, "Two or more .gebv.tsv, or their prefixes.", MISSING, argument=True
+    )
     weights: tuple[float, ...] = option(number(0, 1, many=True), "One for each table, with a sum of 1.")
     validation: Path | None = option(
         PREFIX, "Learn the weights from this run of validate, or test those given."
