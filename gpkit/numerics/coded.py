@@ -36,7 +36,9 @@ class Coded:
         return self.calls.markers
 
     def select(self, animals: Integers | slice) -> "Coded":
-        return replace(self, calls=self.calls.select_animals(animals), group=self.group[animals])
+        coded = replace(self, calls=self.calls.select_animals(animals), group=self.group[animals])
+        known = vars(self).get("_moments")
+        return coded.with_moments(known[0][animals], known[1][animals]) if known else coded
 
     def chunk(self, markers: slice) -> "Coded":
         values = None if self.values is None else self.values[markers]
@@ -65,9 +67,9 @@ class Coded:
             block[marker, animal] = fill_share * self.fill[self.group[animal], marker]
         return block
 
-    def dense(self) -> Floats:
+    def dense(self, kind: type = np.float64) -> Floats:
         """W', markers x animals. For blocks only."""
-        block = self.filled()
+        block = self.filled(kind=kind)
         block -= self.centre.T if len(self.centre) == 1 else self.centre.T[:, self.group]
         return block
 

@@ -36,7 +36,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     return loop
 
 
-class _Rows:
+class Rows:
     """Emits loads and stores of whole rows of a contiguous array."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any, lanes: int) -> None:
@@ -55,7 +55,7 @@ class _Rows:
         self.builder.store(value, self._address(row), align=1)
 
 
-def _element(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
+def element(context: Any, builder: Any, kind: Any, value: Any, index: Any) -> Any:
     return builder.load(builder.gep(context.make_array(kind)(context, builder, value).data, [index]))
 
 
@@ -63,7 +63,7 @@ def _adder(builder: Any, kind: Any) -> Any:
     return builder.fadd if isinstance(kind.dtype, types.Float) else builder.add
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
+def spread(builder: Any, value: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), lanes)(None))
 
@@ -79,14 +79,14 @@ def tabulate(typing: Any, table: Any, origin: Any, codes: Any, panel: Any, value
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         origin, add, index = given[1], _adder(builder, table), given[1].type
         multiply = builder.fmul if isinstance(table.dtype, types.Float) else builder.mul
-        rows = _Rows(context, builder, table, given[0], lanes)
-        rest = _Rows(context, builder, codes, given[2], lanes).load(given[3])
+        rows = Rows(context, builder, table, given[0], lanes)
+        rest = Rows(context, builder, codes, given[2], lanes).load(given[3])
         for digit in range(GROUP_MARKERS):
             count, rest = (divide(rest, rest.type([3] * lanes)) for divide in (builder.urem, builder.udiv))
             own, copies = rows.vector(None), []
             for number in (1, 2):
                 place = builder.add(builder.mul(given[5], index(3)), index(3 * digit + number))
-                copies.append(_spread(builder, _element(context, builder, values, given[4], place), lanes))
+                copies.append(spread(builder, element(context, builder, values, given[4], place), lanes))
                 own = builder.select(
                     builder.icmp_unsigned("==", count, count.type([number] * lanes)), copies[-1], own
                 )
@@ -106,12 +106,12 @@ def add_table_rows(typing: Any, totals: Any, animal: Any, table: Any, codes: Any
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         animal, add, index = values[1], _adder(builder, table), values[1].type
-        sums = _Rows(context, builder, totals, values[0], lanes)
-        rows = _Rows(context, builder, table, values[2], lanes)
+        sums = Rows(context, builder, totals, values[0], lanes)
+        rows = Rows(context, builder, table, values[2], lanes)
         total = None
         for group in range(GROUPS):
             place = builder.add(builder.mul(values[4], index(group)), animal)
-            code = builder.zext(_element(context, builder, codes, values[3], place), index)
+            code = builder.zext(element(context, builder, codes, values[3], place), index)
             row = rows.load(builder.add(code, index(group * TABLE_ROWS)))
             total = row if total is None else add(total, row)
         if totals.dtype != table.dtype:
@@ -130,13 +130,13 @@ def add_weighted_rows(
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         animal, index = values[1], values[1].type
-        sums = _Rows(context, builder, totals, values[0], lanes)
-        rows = _Rows(context, builder, panel, values[2], lanes)
+        sums = Rows(context, builder, totals, values[0], lanes)
+        rows = Rows(context, builder, panel, values[2], lanes)
         total = cgutils.alloca_once_value(builder, rows.vector(None))
         with cgutils.for_range(builder, values[6], start=values[5]) as loop:
-            marker = builder.zext(_element(context, builder, markers, values[4], loop.index), index)
-            weight = _element(context, builder, weights, values[3], marker)
-            product = builder.fmul(_spread(builder, weight, lanes), rows.load(marker), flags=("contract",))
+            marker = builder.zext(element(context, builder, markers, values[4], loop.index), index)
+            weight = element(context, builder, weights, values[3], marker)
+            product = builder.fmul(spread(builder, weight, lanes), rows.load(marker), flags=("contract",))
             builder.store(builder.fadd(builder.load(total), product, flags=("contract",)), total)
         sums.store(animal, builder.fadd(sums.load(animal), builder.load(total)))
 

@@ -63,7 +63,7 @@ def gathered(calls: Calls, animals: Integers) -> Bytes:
     """The packed calls of some animals."""
     padded = np.pad(animals, (0, -len(animals) % 4))
     byte, shift = (padded // 4).astype(np.uint32), (padded % 4 * 2).astype(np.uint8)
-    packed, out = _readonly(calls.packed), np.empty((calls.markers, len(padded) // 4), np.uint8)
+    packed, out = readonly(calls.packed), np.empty((calls.markers, len(padded) // 4), np.uint8)
     in_parallel(
         lambda span: loops.gather_animals(packed[span], byte, shift, out[span]), spans(len(out), 4096)
     )
@@ -101,8 +101,8 @@ def _add_called(rows: Coded, columns: Coded, out: Floats, triangle: bool) -> Non
 
     def multiply(span: slice) -> None:
         width = span.stop - span.start
-        totals = _aligned_zeros((rows.animals, lanes), total_kind)
-        table = _aligned_zeros((GROUPS * TABLE_ROWS, lanes), kind)
+        totals = aligned_zeros((rows.animals, lanes), total_kind)
+        table = aligned_zeros((GROUPS * TABLE_ROWS, lanes), kind)
         loops.multiply_panel(
             codes, values, column_codes, span.start // lanes, span.start * triangle, table, totals
         )
@@ -125,9 +125,9 @@ def _add_missing(rows: Coded, columns: Coded, fill_share: float, out: Floats) ->
 
     def multiply(span: slice) -> None:
         width = span.stop - span.start
-        panel = _aligned_zeros((rows.markers, lanes), np.float32)
+        panel = aligned_zeros((rows.markers, lanes), np.float32)
         panel[:, :width] = columns.select(span).filled(fill_share, np.float32)
-        totals = _aligned_zeros((rows.animals, lanes), np.float32)
+        totals = aligned_zeros((rows.animals, lanes), np.float32)
         loops.multiply_missing(starts, markers, fill, rows.group, panel, totals)
         out[:, span] += totals[:, :width]
 
@@ -138,7 +138,7 @@ def _base3_codes(calls: Calls) -> Bytes:
     """Groups x animals, padded with zeros to whole blocks and panels."""
     groups = -(-calls.markers // BLOCK_MARKERS) * GROUPS
     codes = np.zeros((groups, -(-calls.animals // ROW_BYTES) * ROW_BYTES // 4), "<u4")
-    packed = _readonly(calls.packed)
+    packed = readonly(calls.packed)
     in_parallel(
         lambda span: loops.add_base3_codes(packed, codes, span.start, span.stop),
         spans(calls.markers, 32 * BLOCK_MARKERS),
@@ -158,14 +158,14 @@ def _missing_lists(calls: Calls) -> tuple[Integers, Integers]:
     return np.cumsum(np.concatenate([[0], *lengths])), np.concatenate(markers)
 
 
-def _readonly(packed: Bytes) -> Bytes:
+def readonly(packed: Bytes) -> Bytes:
     """One array type for mapped files and copies alike, so that each loop is compiled once."""
     view = np.ascontiguousarray(packed).view()
     view.flags.writeable = False
     return view
 
 
-def _aligned_zeros(shape: tuple[int, int], kind: type) -> Array:
+def aligned_zeros(shape: tuple[int, int], kind: type) -> Array:
     """A row that straddles cache lines takes twice as long to load."""
     size = shape[0] * shape[1] * np.dtype(kind).itemsize
     raw = np.zeros(size + 64, np.uint8)

@@ -8,3 +8,8 @@ BLOCK_MARKERS = GROUPS * GROUP_MARKERS
 CHUNK_MARKERS = 273 * BLOCK_MARKERS  # their products, at most 65,520, add up within 16 bits
 MISSING_ROW_BYTES = 256
 MISSING_TILE_MARKERS = 1536
+
+# Of the products with vectors. A quad is four markers, whose calls make one byte.
+QUADS = 12  # at a time
+QUAD_ROWS = 256 + 5  # the spare rows keep the tables from competing for the same cache sets
+VECTOR_BYTES = 64
