@@ -6,9 +6,11 @@ import shutil
 import sys
 from pathlib import Path
 
-from harness import THREADS, confine, gpkit, once, side_by_side, simulated, unit
+from harness import GPKIT, THREADS, WORK, confine, gpkit, once, side_by_side, simulated, unit
+from records import growth_records, trait_records, trial_records
 
 WHEAT = Path(__file__).resolve().parents[2] / "shared" / "data" / "wheat"
+KERNELS = ("rrpca", "rbf", "rbf-pca", "poly", "poly-pca", "laplacian", "exponential", "spherical")
 
 
 def large():
@@ -23,6 +25,12 @@ def compare(job, arguments, peers, repeats):
     ours, *others = side_by_side([gpkit(arguments), *peers.values()], repeats)
     for peer, theirs in zip(peers, others, strict=True):
         print(f"| {job} | {ours} | {peer} | {theirs} | {theirs.seconds / ours.seconds:.2f} |", flush=True)
+
+
+def in_units(options, job, arguments):
+    """For a job that no peer does."""
+    (ours,) = side_by_side([f"{shlex.quote(GPKIT)} {arguments} --threads {THREADS}"], options.repeats)
+    print(f"| {job} | {ours} | {ours.seconds / options.unit:.1f} units | | |", flush=True)
 
 
 def janusx_fit(options, data):
@@ -63,7 +71,72 @@ def small(options):
     compare(job, f"fit {data} --out out/small", {"importing numpy, pandas, scipy.linalg": imports}, 9)
 
 
-GROUPS = {group.__name__: group for group in (grm, fit, small)}
+def validate(options):
+    arguments, peers = (
+        f"validate {records(large())} --out out/check",
+        {"JanusX": f"{janusx_fit(options, large())} -cv 5"},
+    )
+    compare("five folds, 10,000 x 50,000", arguments, peers, options.repeats)
+    fit = gpkit(f"fit {records(large())} --out out/large")
+    compare("leave-one-out, the same", f"{arguments} --loo", {"its fit": fit}, options.repeats)
+
+
+def kernels(options):
+    gpkit(f"fit {records(medium())} --model laplacian --theta 30000 --out out/kernel")
+    for model in KERNELS:
+        in_units(
+            options, f"{model}, 3,750 x 46,000", f"fit {records(medium())} --model {model} --out out/kernel"
+        )
+    data = f"--pheno {growth_records('growth', 100_000)} --trait weight --time day --at 600"
+    in_units(options, "growth, 100,000 x 5 records", f"growth {data} --out out/growth")
+
+
+def joint(options):
+    lines = f"{records(medium())} --animals medium.animals.tsv --population line"
+    in_units(options, "trait by line, 3,000 records", f"fit {lines} --model mtgblup --out out/joint")
+    arguments = "fit --bfile medium --trait t1,t2,t3 --joint --out out/joint --pheno"
+    in_units(options, "three traits", f"{arguments} {(complete := trait_records('medium', 3))}")
+    in_units(options, "the same, a fifth missing", f"{arguments} {trait_records('medium', 3, 0.2)}")
+    if shutil.which("gemma"):  # its test of one marker is as near as it gets to the fit alone
+        rows = (WORK / complete).read_text().splitlines()[1:]
+        (WORK / "gemma.txt").write_text("".join(row.partition("\t")[2] + "\n" for row in rows))
+        (WORK / "one.txt").write_text("\n".join((WORK / "medium.bim").read_text().split()[1:60:6]) + "\n")
+        gemma = "gemma -bfile medium -p gemma.txt -outdir out -o gemma"
+        both = f"sh -c '{gemma} -gk 1 && {gemma} -k out/gemma.cXX.txt -lmm 1 -n 1 2 3 -snps one.txt'"
+        compare("three traits", f"{arguments} {complete}", {"GEMMA": both}, options.repeats)
+    flags = "--population line --fixed hatch --holdout generation=5 --training combinations"
+    models = "gblup,rrpca,rbf,rbf-pca,poly,poly-pca,mtgblup"
+    study = f"validate --bfile medium --pheno medium.pheno.tsv --trait eggs {flags} --model {models}"
+    in_units(options, "validate, 7 models x 7 training sets", f"{study} --out out/study")
+
+
+def single_step(data):
+    files = f"--bfile {data} --pheno {data}.pheno.tsv --pedigree {data}.pedigree.tsv"
+    return f"fit {files} --model ssgblup --trait eggs --fixed group --population line"
+
+
+def pedigree(options):
+    gpkit(f"{single_step(simulated('coop', 300, 1000, '--ungenotyped 3000'))} --out out/coop")
+    flock = single_step(simulated("flock", 3750, 46_000, "--ungenotyped 76250"))
+    in_units(options, "single-step REML, 80,000 records", f"{flock} --out out/flock")
+    in_units(options, "the same, trait by line", f"{flock} --by-population --out out/lines")
+    million = single_step(simulated("million", 10_000, 50_000, "--ungenotyped 790000"))
+    in_units(
+        options,
+        "single-step, a million animals",
+        f"{million} --variances out/flock.variances.tsv --out out/million",
+    )
+
+
+def trials(options):
+    data = simulated("lines", 1000, 10_000)
+    plots = f"--bfile {data} --pheno {trial_records(data, 20, 8000)} --trait y --environment env"
+    in_units(
+        options, "fa2, 1,000 lines, 20 environments, 8,000 records", f"fit {plots} --gxe fa2 --out out/trial"
+    )
+
+
+GROUPS = {own.__name__: own for own in (grm, fit, small, validate, kernels, joint, pedigree, trials)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
