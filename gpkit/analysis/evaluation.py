@@ -112,7 +112,7 @@ class Evaluation:
         """Of one allele copy, for the breeding values. Empty unless those are sums of such effects."""
         predictors = {target: own for target, own in self.predictors.items() if target.kind == "gebv"}
         training, effects = self.training, None
-        if set(training.terms) - training.transient != {GENETIC} or self.fits[0].solved:
+        if set(training.terms) - training.transient != {GENETIC} or not predictors:
             return {}
         main = training.terms[GENETIC]
         weights = np.column_stack([own.weights_of_animals(GENETIC, len(main)) for own in predictors.values()])

@@ -1,6 +1,6 @@
 """One model, ready to be fitted to any records of its animals. `fit` and `validate` both go through it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -40,6 +40,8 @@ class Evaluator:
     population: Texts  # of each animal; '' without populations
     traits: list[Observations]  # all that any fit will draw on
     method: Method
+    core_size: int = 0  # of the matrix-free solver, where that is the one to use
+    seed: int = 1
 
     def jobs(self, traits: Sequence[Observations]) -> list[Job]:
         """The responses that are fitted together."""
@@ -162,9 +164,8 @@ class Evaluator:
             terms = self.relations.main_term(self.model) | terms
         count = self.relations.covered(self.model)
         recorded = _recorded(self.traits)
-        training = self._training(
-            np.arange(count) if self.model.named.on_pedigree else recorded[recorded < count], terms
-        )
+        everybody = self.model.named.on_pedigree or self.core_size
+        training = self._training(np.arange(count) if everybody else recorded[recorded < count], terms)
         return Evaluation([], terms, training, count, kernel, found)
 
     def _training(self, animals: Integers, terms: Terms) -> Training:
@@ -197,8 +198,20 @@ class Evaluator:
             for own in (own for job in jobs for own in job if len(own)):
                 others = [effect.name for effect in own.random] + ([] if own.known_errors else [RESIDUAL])
                 given.refuse_other_terms(own.name, [*prepared.terms, *others, *maternal])
-        fits = fit_all(jobs, prepared.training, method)
+        fits = self._fit_all(jobs, prepared.training, method)
         return replace(prepared, fits=[self._with_groups(replace(fit, theta=prepared.theta)) for fit in fits])
+
+    @cached_property
+    def _fit_all(self) -> Callable[[Sequence[Job], Training, Method], list[Fit]]:
+        if not self.core_size:
+            return fit_all
+        from gpkit.solvers.free.fitting import Gblup
+        from gpkit.solvers.free.single_step import SingleStep
+
+        recorded = np.sort(_recorded(self.traits))
+        solver = SingleStep if self.model.named.on_pedigree else Gblup
+        relationship, count = self._settled.terms[GENETIC], self._settled.count
+        return solver(relationship, recorded[recorded < count], self.core_size, self.seed).fit_all
 
     def _with_groups(self, fit: Fit) -> Fit:
         """The groups of unknown parents count in the values, and not in their reliabilities."""

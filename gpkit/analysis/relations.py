@@ -66,6 +66,7 @@ class Relations:
     inbreeding: bool = True
     pedigree_weight: float = 0.05
     parent_groups: Texts | None = None  # that of each animal's unknown parents
+    matrix_free: bool = False  # for single-step
     _kept: dict[object, tuple[Geometry, Floats]] = field(default_factory=dict, repr=False)
 
     @property
@@ -128,6 +129,12 @@ class Relations:
         if not isinstance(self.genomic, Genomic):
             raise InputError("Single-step needs the genotypes. Give them with --geno.")
         count, own = self.genotyped, self.by_descent
+        if self.matrix_free:
+            from gpkit.relationships.large_core import LargeCore
+
+            return replace(
+                own, core=LargeCore.of(self.genomic, own.ancestry, own.places[:count], self.pedigree_weight)
+            )
         require_memory(36 * count**2, f"Single-step with {count:,} genotyped animals")
         return replace(
             own, core=Core.of(self.genomic, own.ancestry, own.places[:count], self.pedigree_weight)

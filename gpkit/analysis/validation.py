@@ -14,6 +14,7 @@ from gpkit.model.result import Fit, Response
 from gpkit.model.spec import RESIDUAL
 from gpkit.model.variances import Given
 from gpkit.numerics.arrays import Flags, Floats, Integers
+from gpkit.runtime import cluster
 from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.progress import Advance, log, muted
 
@@ -70,28 +71,47 @@ class Trial:
     fullest: list[Fit] = field(default_factory=list)  # of the last fold's largest training set
 
     def run(self, folds: Sequence[Fold], sets: Sequence[TrainingSet]) -> None:
-        for fold in folds:
-            of_all_lines: list[Fit] = []
-            for training in reversed(sets):
-                try:
-                    with muted():
-                        given = self._given_for(fold, training, of_all_lines)
-                        fits = self._predict(fold, training, given)
-                except GpkitError as error:
-                    where = f"{self.evaluator.model.label}, trained on {training.name} for fold {fold.name}"
-                    if training is sets[-1] or not isinstance(error, InputError):
-                        raise type(error)(f"{where}: {error}") from None
-                    log.warning("%s, is left out: %s", where, error)
-                    nothing = Predicted(np.full(fold.held.sum(), np.nan), str(error))
-                    self.predictions |= {
-                        (own.trait, training.name, fold.name): nothing for own in self._traits
-                    }
-                else:
-                    if training is sets[-1]:
-                        self.fullest = fits
-                    if self.has_all_lines(training):
-                        of_all_lines[:] = fits
+        """On a cluster, exact fits go to the workers fold by fold. Matrix-free ones spread their products."""
+        if not cluster.workers() or self.evaluator.core_size or len(folds) == 1:
+            for fold in folds:
+                self._run_fold(fold, sets)
+            return
+
+        def of_fold(shared: Trial, fold: Fold) -> tuple[dict[Key, Predicted], list[Fit]]:
+            own = replace(shared, predictions={})
+            own._run_fold(fold, sets)
+            return own.predictions, own.fullest
+
+        silent, memory = (
+            replace(self, advance=lambda: None, predictions={}),
+            self.evaluator.method.needed_bytes,
+        )
+        for predictions, fullest in cluster.spread(of_fold, silent, folds, memory):
+            self.predictions |= predictions
+            self.fullest = fullest
+            for _ in sets:
                 self.advance()
+
+    def _run_fold(self, fold: Fold, sets: Sequence[TrainingSet]) -> None:
+        of_all_lines: list[Fit] = []
+        for training in reversed(sets):
+            try:
+                with muted():
+                    given = self._given_for(fold, training, of_all_lines)
+                    fits = self._predict(fold, training, given)
+            except GpkitError as error:
+                where = f"{self.evaluator.model.label}, trained on {training.name} for fold {fold.name}"
+                if training is sets[-1] or not isinstance(error, InputError):
+                    raise type(error)(f"{where}: {error}") from None
+                log.warning("%s, is left out: %s", where, error)
+                nothing = Predicted(np.full(fold.held.sum(), np.nan), str(error))
+                self.predictions |= {(own.trait, training.name, fold.name): nothing for own in self._traits}
+            else:
+                if training is sets[-1]:
+                    self.fullest = fits
+                if self.has_all_lines(training):
+                    of_all_lines[:] = fits
+            self.advance()
 
     @property
     def _traits(self) -> list[Observations]:

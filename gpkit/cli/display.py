@@ -40,15 +40,15 @@ def displayed(quiet: bool) -> Iterator[Callable[[Result], None]]:
     terminal, started = sys.stderr.isatty() and not quiet, time.perf_counter()
 
     def finish(result: Result) -> None:
-        if quiet:
+        if quiet and result.files:  # the plan is all that a dry run gives
             return
         if terminal:
             _draw(result)
         else:
             for overview in result.overviews:
                 say(f"\n{overview.text()}")
-        suffixes = " ".join(result.files)
-        say(f"\nWrote {result.prefix} + {suffixes} in {time.perf_counter() - started:.1f} s")
+        if suffixes := " ".join(result.files):
+            say(f"\nWrote {result.prefix} + {suffixes} in {time.perf_counter() - started:.1f} s")
 
     progress.log.addHandler(handler := _Lines(logging.WARNING if quiet else logging.INFO))
     token = progress.display.set(_bar if terminal else progress.display.get())

@@ -17,40 +17,56 @@ class NamedMatrix:
     ids: Texts
     families: Texts
     values: Floats
+
+
+@dataclass(frozen=True)
+class MatrixRows:
+    """A matrix to be written, which need not be in memory."""
+
+    ids: Texts
+    families: Texts
+    rows: Callable[[bool], Iterable[Floats]]  # whole, or else up to the diagonal
     inverse: bool = False
     marker_counts: Callable[[], Iterable[Floats]] | None = None  # the rows of the lower triangle
+
+
+def rows_of(matrix: Floats, whole: bool) -> Iterator[Floats]:
+    return (row if whole else row[: index + 1] for index, row in enumerate(matrix))
 
 
 def read_matrix(prefix: Path, encoding: str | None = None) -> NamedMatrix:
     return NamedMatrix(*read_stored(prefix, encoding))
 
 
-def write_gcta(path_for: PathFor, matrix: NamedMatrix) -> None:
-    _write_float32(path_for(".grm.bin"), _triangle(matrix))
+def write_gcta(path_for: PathFor, matrix: MatrixRows) -> None:
+    _write_float32(path_for(".grm.bin"), matrix.rows(False))
     if matrix.marker_counts:
         _write_float32(path_for(".grm.N.bin"), matrix.marker_counts())
     _write_ids(path_for(".grm.id"), matrix)
 
 
-def write_rel(path_for: PathFor, matrix: NamedMatrix) -> None:
+def write_rel(path_for: PathFor, matrix: MatrixRows) -> None:
     with path_for(".rel").open("w") as file:
-        for row in _triangle(matrix):
+        for row in matrix.rows(False):
             file.write(("%.8g\t" * len(row) % tuple(row.tolist()))[:-1] + "\n")
     _write_ids(path_for(".rel.id"), matrix)
 
 
-def write_npy(path_for: PathFor, matrix: NamedMatrix) -> None:
+def write_npy(path_for: PathFor, matrix: MatrixRows) -> None:
     with path_for(".npy").open("wb") as file:
-        np.save(file, matrix.values)
+        header = {"descr": "<f8", "fortran_order": False, "shape": (len(matrix.ids),) * 2}
+        np.lib.format.write_array_header_1_0(file, header)
+        for row in matrix.rows(True):
+            file.write(row.astype("<f8").data)
         file.write(INVERSE_MARK if matrix.inverse else b"")
     _write_ids(path_for(".npy.id"), matrix)
 
 
-def write_asreml(path_for: PathFor, matrix: NamedMatrix) -> None:
+def write_asreml(path_for: PathFor, matrix: MatrixRows) -> None:
     _write_triplets(path_for, ".giv" if matrix.inverse else ".grm", matrix)
 
 
-def write_blupf90(path_for: PathFor, matrix: NamedMatrix) -> None:
+def write_blupf90(path_for: PathFor, matrix: MatrixRows) -> None:
     _write_triplets(path_for, ".Gi.txt" if matrix.inverse else ".G.txt", matrix)
 
 
@@ -68,26 +84,22 @@ SUFFIXES = (
 )
 
 
-def _triangle(matrix: NamedMatrix) -> Iterator[Floats]:
-    return (row[: index + 1] for index, row in enumerate(matrix.values))
-
-
 def _write_float32(path: Path, rows: Iterable[Floats]) -> None:
     with path.open("wb", buffering=2**20) as file:
         for row in rows:
             file.write(row.astype("<f4").data)
 
 
-def _write_ids(path: Path, matrix: NamedMatrix) -> None:
+def _write_ids(path: Path, matrix: MatrixRows) -> None:
     pairs = zip(matrix.families, matrix.ids, strict=True)
     path.write_text("".join(f"{family}\t{animal}\n" for family, animal in pairs), encoding="utf-8")
 
 
-def _write_triplets(path_for: PathFor, suffix: str, matrix: NamedMatrix) -> None:
+def _write_triplets(path_for: PathFor, suffix: str, matrix: MatrixRows) -> None:
     """Row, column and value for the lower triangle by rows, counted from 1; and each row's ID."""
     tails = [f" {column} %.10g\n" for column in range(1, len(matrix.ids) + 1)]
     with path_for(suffix).open("w") as file:
-        for row in _triangle(matrix):
+        for row in matrix.rows(False):
             number = str(len(row))
             file.write((number + number.join(tails[: len(row)])) % tuple(row.tolist()))
     rows = "".join(f"{number} {animal}\n" for number, animal in enumerate(matrix.ids, 1))

@@ -10,8 +10,9 @@ import numpy as np
 from gpkit.data.labels import texts
 from gpkit.formats.archive import Archive, Arrays
 from gpkit.formats.model_genotypes import described_genotypes, read_genotypes
+from gpkit.model.approximation import Approximation, Calibration
 from gpkit.model.predictor import Basis, Certainty, Inputs, Link, Predictor, Target
-from gpkit.model.spec import DOMINANCE, GENETIC, LARGEST_DEGREE
+from gpkit.model.spec import CORE, DOMINANCE, GENETIC, LARGEST_DEGREE
 from gpkit.numerics.arrays import Texts
 from gpkit.relationships.base import Base
 from gpkit.relationships.forms import FORMS, Shape
@@ -76,6 +77,10 @@ def _predictor(predictor: Predictor, arrays: Arrays) -> Entry:
     ]
     entry = {"inputs": {"links": links, "variances": dict(predictor.inputs.variances)}}
     entry |= arrays.add_all("trait", {"weights": predictor.weights})
+    if near := predictor.approximation:
+        bases = {"whitening": near.whitening, "errors": near.errors}
+        named = {name: [arrays.add(name, band) for band in own.bands] for name, own in bases.items()}
+        entry["approximation"] = named | {"calibration": near.calibration._asdict()}
     if not (own := predictor.certainty):
         return entry
     bands = [arrays.add("basis", band) for band in own.basis.bands]
@@ -138,6 +143,10 @@ class PartReader:
         if set(variances) != {link.term for link in links}:
             raise ValueError("its terms do not match")
         inputs = self._once(entry["inputs"], lambda _: Inputs(links, variances))
+        if "approximation" in entry:
+            return Predictor(
+                inputs, weights, None, self._approximation(entry["approximation"], len(terms[CORE]))
+            )
         if "basis" not in entry:
             return Predictor(inputs, weights)
         bands = tuple(self.array(name, "<f4", None, None) for name in entry["basis"])
@@ -149,9 +158,21 @@ class PartReader:
             inputs, weights, Certainty(self._once(entry["basis"], lambda _: Basis(bands)), scale, fixed)
         )
 
+    def _approximation(self, entry: Entry, core: int) -> Approximation:
+        whitening, errors = (
+            Basis(tuple(self.array(name, "<f4", None, None) for name in entry[own]))
+            for own in ("whitening", "errors")
+        )
+        widths = {max(band.shape[1] for band in own.bands) for own in (whitening, errors)}
+        if widths != {core} or sum(map(len, whitening.bands)) != core:
+            raise ValueError("a trait does not match its core")
+        return Approximation(
+            whitening, errors, Calibration(*(float(entry["calibration"][own]) for own in Calibration._fields))
+        )
+
     def _link(self, entry: Entry, terms: Mapping[str, Blocks], width: int) -> Link:
         if entry["columns"] is None:
-            if terms or width != len(self.base.markers):
+            if set(terms) - {CORE} or width != len(self.base.markers):
                 raise ValueError("its effects do not match its markers")
             return Link(GENETIC, None)
         loading = entry["loading"] and self.array(entry["loading"], "<f8", width)

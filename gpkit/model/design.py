@@ -70,14 +70,14 @@ class LeastSquares:
                 products.indptr.astype(np.int32),
             )
             factor = splu(products, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-            self._solve, pivots = factor.solve, factor.U.diagonal()
+            self.solve, pivots = factor.solve, factor.U.diagonal()
         else:
             root = dense.invert_lower(dense.cholesky(np.array(as_dense(products), order="C")))
-            self._solve, pivots = lambda right: root.T @ (root @ right), root.diagonal() ** -2
+            self.solve, pivots = lambda right: root.T @ (root @ right), root.diagonal() ** -2
         self.log_determinant = float(np.log(pivots).sum())  # of X'X
 
     def coefficients(self, vectors: Floats) -> Floats:
-        return self._solve(self.matrix.T @ vectors)
+        return self.solve(self.matrix.T @ vectors)
 
     def residuals(self, vectors: Floats) -> Floats:
         return vectors - self.matrix @ self.coefficients(vectors)

@@ -11,7 +11,7 @@ The basis whitens the records, and the last term is the price of estimating the 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from gpkit.numerics.arrays import Floats, Integers
 from gpkit.relationships.interface import Blocks, HasFeatures, Relationship
 from gpkit.runtime.budget import current, spans
 from gpkit.runtime.progress import step
+
+if TYPE_CHECKING:
+    from gpkit.model.approximation import Approximation
 
 Terms = Mapping[str, Relationship]  # the genetic terms of a model, all among the same animals
 
@@ -84,12 +87,16 @@ class Basis:
             )
         return cls(tuple(bands))
 
-    def squares(self, inputs: Floats) -> Floats:
-        """(inputs @ basis')^2"""
+    def times(self, inputs: Floats) -> Floats:
+        """inputs @ basis', in float32."""
         out, start = np.empty((len(inputs), sum(map(len, self.bands))), np.float32), 0
         for band in self.bands:
             np.matmul(inputs[:, : band.shape[1]], band.T, out=out[:, start : start + len(band)])
             start += len(band)
+        return out
+
+    def squares(self, inputs: Floats) -> Floats:
+        out = self.times(inputs)
         return np.square(out, out=out)
 
 
@@ -105,6 +112,7 @@ class Predictor:
     inputs: Inputs
     weights: Floats
     certainty: Certainty | None = None  # None where no reliability is wanted
+    approximation: "Approximation | None" = None  # in its place, from the matrix-free solver
 
     def weights_of_animals(self, term: str, count: int) -> Floats:
         """The w for which this term adds K w to the values."""

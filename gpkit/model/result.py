@@ -10,6 +10,7 @@ from gpkit.model.observations import Observations
 from gpkit.model.predictor import Predictor, Target, Values
 from gpkit.model.variances import Variances
 from gpkit.numerics.arrays import Floats
+from gpkit.relationships.interface import Blocks
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Fit:
     explained: Floats | None = None  # reliability times K_ii for each record's animal, where that is cheap
     solved: Mapping[Target, Values] = field(default_factory=dict)  # all animals', where equations give them
     approximate: bool = False  # the reliabilities
+    core: Blocks | None = None  # the animals that the predictors' approximations go through
+    sampling: Mapping[str, object] = field(default_factory=dict)  # the matrix-free solver's errors
 
     @property
     def records(self) -> int:

@@ -7,6 +7,7 @@ POLYGENIC = "polygenic"
 MATERNAL = "maternal"
 DOMINANCE = "dominance"
 RESIDUAL = "residual"
+CORE = "core"  # among the relationships of a .model: the animals that approximate reliabilities go through
 UNKNOWN_PARENTS = "unknown_parents"
 UNGENOTYPED = "ungenotyped_entry"
 FAMILY_TERMS = ("family_sire", "family_dam", "family_cross")
@@ -14,6 +15,7 @@ OWN_TERMS = (GENETIC, POLYGENIC, MATERNAL, DOMINANCE, RESIDUAL, *FAMILY_TERMS)
 LARGEST_DEGREE = 20
 PEDIGREE_KINDS = ("pedigree", "single-step")
 KINDS = ("vanraden", "standardized", "dominance")  # of genomic relationship
+AUTO, EXACT, MATRIX_FREE = SOLVERS = ("auto", "exact", "matrix-free")
 GXE = ("compound", "compound-het", "unstructured", "fa1", "fa2")
 
 

@@ -9,21 +9,26 @@ from gpkit.runtime.errors import ConvergenceError
 from gpkit.runtime.progress import log, step
 
 Operator = Callable[[Floats], Floats]
+Steps = list[tuple[Floats, Floats]]  # each one's length, and the residual's squared size before it
 ITERATIONS = 20_000
 
 
-def conjugate_gradients(times: Operator, right: Floats, precondition: Operator, tolerance: float) -> Floats:
+def conjugate_gradients(
+    times: Operator, right: Floats, precondition: Operator, tolerance: float, steps: Steps | None = None
+) -> Floats:
     """Until each residual's length, in the preconditioner's norm, has fallen by the tolerance."""
     solution, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual).copy()
     first = size = np.einsum("ij,ij->j", residual, direction)
     with step("Conjugate gradients") as advance:
         for iteration in range(ITERATIONS):
-            if (size <= tolerance**2 * first).all():
+            if (size <= tolerance**2 * np.abs(first)).all():
                 log.debug("Conjugate gradients took %d iterations.", iteration)
                 return solution
             image = times(direction)
             length = size / np.maximum(np.einsum("ij,ij->j", direction, image), 1e-300)
+            if steps is not None:
+                steps.append((length, size))
             solution += length * direction
             residual -= length * image
             turned = precondition(residual)
@@ -32,3 +37,12 @@ def conjugate_gradients(times: Operator, right: Floats, precondition: Operator, 
             direction += turned
             advance()
     raise ConvergenceError(f"the equations did not converge in {ITERATIONS:,} iterations")
+
+
+def log_forms(steps: Steps, column: int) -> float:
+    """z' log(A) z for a preconditioned right-hand side and matrix, since the steps are those of Lanczos."""
+    lengths, sizes = np.array([(length[column], size[column]) for length, size in steps]).T
+    falls = sizes[1:] / sizes[:-1]
+    diagonal = 1 / lengths + np.append(0, falls / lengths[:-1])
+    nodes, turns = np.linalg.eigh(np.diag(diagonal) + np.diag(np.sqrt(falls) / lengths[:-1], -1))
+    return float(sizes[0] * turns[0] ** 2 @ np.log(nodes))

@@ -70,6 +70,13 @@ def _centring(rows: Coded, columns: Coded) -> tuple[Floats, Floats]:
     return left, np.hstack([member[columns.group], columns.centre_products])
 
 
+def gaps_of(calls: Calls) -> Coded:
+    """1 for a missing call, else 0."""
+    zero = np.zeros((1, calls.markers))
+    gaps = Coded(calls.missing_as_counts(), np.zeros(calls.animals, int), zero, zero)
+    return gaps.with_moments(np.zeros((calls.animals, 1)), calls.missing_per_animal().astype(float))
+
+
 def shared_missing(calls: Calls) -> Floats:
     """A matrix whose lower triangle counts the markers that both animals lack."""
     calls = calls.rounded()
@@ -77,8 +84,7 @@ def shared_missing(calls: Calls) -> Floats:
     products = float(calls.animals) ** 2 * calls.markers
     # Counting pair by pair costs about 500 of the kernel's multiplications for each.
     if products / 2 < KERNEL_PRODUCTS or 500 * pairs > products:
-        zero = np.zeros((1, calls.markers))
-        return square(Coded(calls.missing_as_counts(), np.zeros(calls.animals, int), zero, zero))
+        return square(gaps_of(calls))
     from gpkit.numerics.table_kernel import add_shared_missing
 
     shared = np.zeros((calls.animals, calls.animals), np.float32)

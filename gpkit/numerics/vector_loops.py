@@ -38,7 +38,10 @@ def _collect(typing: Any, table: Any, sums: Any, codes: Any, animal: Any, animal
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         lanes = VECTOR_BYTES * 8 // table.dtype.bitwidth
-        rows, out = Rows(context, builder, table, given[0], lanes), Rows(context, builder, sums, given[1], lanes)
+        rows, out = (
+            Rows(context, builder, table, given[0], lanes),
+            Rows(context, builder, sums, given[1], lanes),
+        )
         first, *others = map(rows.load, _table_rows(context, builder, codes, *given[2:]))
         for row in others:
             first = builder.fadd(first, row)
@@ -53,7 +56,10 @@ def _add_row(typing: Any, target: Any, row: Any, weight: Any, source: Any, other
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         lanes = VECTOR_BYTES * 8 // target.dtype.bitwidth
-        out, own = Rows(context, builder, target, given[0], lanes), Rows(context, builder, source, given[3], lanes)
+        out, own = (
+            Rows(context, builder, target, given[0], lanes),
+            Rows(context, builder, source, given[3], lanes),
+        )
         added = builder.fmul(spread(builder, given[2], lanes), own.load(given[4]))
         out.store(given[1], builder.fadd(out.load(given[1]), added))
 
@@ -62,7 +68,7 @@ def _add_row(typing: Any, target: Any, row: Any, weight: Any, source: Any, other
 
 @compiled
 def fill_quads(packed: Bytes, animals: Integers, codes: Bytes) -> None:
-    """codes[quad, i] holds the calls of animals[i] at the quad's four markers, the first in its lowest bits."""
+    """codes[quad, i] holds the calls of animals[i] at the quad's markers, the first in its lowest bits."""
     words = np.empty(packed.shape[1], np.uint32)
     of_animals = words.view(np.uint8)
     for quad in range(-(-len(packed) // 4)):

@@ -15,6 +15,7 @@ from gpkit.numerics.arrays import Bytes, Floats, Integers
 from gpkit.numerics.coded import Coded
 from gpkit.numerics.packed import CALLS_IN_BYTE
 from gpkit.numerics.table_shape import QUAD_ROWS, QUADS, VECTOR_BYTES
+from gpkit.runtime import cluster
 from gpkit.runtime.budget import current, in_parallel, spans
 
 # Sums within a chunk are in float32. Chunks are added in float64, so that neither threads nor workers matter.
@@ -23,16 +24,38 @@ LANES = VECTOR_BYTES // 4
 DENSE_ENTRIES = 2**21
 
 
+class Sharded:
+    """W W' among some animals. On a cluster, each worker keeps its share of the markers."""
+
+    def __init__(self, coded: Coded, animals: Integers) -> None:
+        chunks = -(-coded.markers // CHUNK_MARKERS)
+        each = -(-chunks // max(len(cluster.workers()), 1)) * CHUNK_MARKERS
+        parts = (coded.chunk(span) for span in spans(coded.markers, each))
+        self._shards = [
+            cluster.Resident(Shard(own, animals, coded.calls.large), own.calls.packed.nbytes, home)
+            for home, own in enumerate(parts)
+        ]
+
+    def times(self, vectors: Floats) -> Floats:
+        return reduce(np.add, cluster.spread(_square_times, vectors, self._shards))
+
+
+def _square_times(vectors: Floats, shard: "Shard") -> Floats:
+    return shard.square_times(vectors)
+
+
 @dataclass(frozen=True)
 class Shard:
-    """Some whole chunks of the markers."""
+    """Some whole chunks of the markers, for some of the animals."""
 
     coded: Coded
+    animals: Integers
+    by_tables: bool  # dosages and small jobs go to BLAS
 
     def square_times(self, vectors: Floats) -> Floats:
         """W W' vectors. Half of LANES or fewer get double precision, at the same cost."""
         kind = np.float64 if vectors.shape[1] <= LANES // 2 else np.float32
-        if not self.coded.calls.large:
+        if not self.by_tables:
             return self._by_blas(vectors.astype(kind))
         out = np.empty(vectors.shape)
         for columns in spans(vectors.shape[1], LANES):
@@ -40,7 +63,7 @@ class Shard:
         return out
 
     def _by_blas(self, vectors: Floats) -> Floats:
-        coded, total = self.coded, np.zeros(vectors.shape)
+        coded, total = self._selected, np.zeros(vectors.shape)
         for chunk in map(coded.chunk, spans(coded.markers, CHUNK_MARKERS)):
             for span in spans(chunk.markers, max(DENSE_ENTRIES // coded.animals, 64)):
                 block = chunk.chunk(span).dense(vectors.dtype.type)
@@ -54,7 +77,7 @@ class Shard:
         (animals, width), lanes = vectors.shape, VECTOR_BYTES // np.dtype(kind).itemsize
         padded = aligned_zeros((animals, lanes), kind)
         padded[:, :width] = vectors
-        bounds = np.append(0, np.cumsum(np.unique(self.coded.group, return_counts=True)[1]))
+        bounds = np.append(0, np.cumsum(np.unique(self._group, return_counts=True)[1]))
 
         def multiply(chunks: list[tuple[Bytes, Floats]]) -> Floats:
             total, sums = np.zeros(padded.shape), aligned_zeros((animals, lanes), kind)
@@ -70,8 +93,16 @@ class Shard:
         return reduce(np.add, in_parallel(multiply, shares))[:, :width]
 
     @cached_property
+    def _selected(self) -> Coded:
+        return self.coded.select(self.animals)
+
+    @cached_property
+    def _group(self) -> Integers:
+        return self.coded.group[self.animals]
+
+    @cached_property
     def _order(self) -> Integers:
-        return np.argsort(self.coded.group, kind="stable")
+        return np.argsort(self._group, kind="stable")
 
     @cached_property
     def _chunks(self) -> list[tuple[Bytes, Floats]]:
@@ -79,11 +110,11 @@ class Shard:
         from gpkit.numerics.table_kernel import readonly
         from gpkit.numerics.vector_loops import fill_quads
 
-        order, groups = self._order.astype(np.uint32), np.unique(self.coded.group)
+        order, groups = self.animals[self._order].astype(np.uint32), np.unique(self._group)
 
         def arrange(span: slice) -> tuple[Bytes, Floats]:
             own = self.coded.chunk(span)
-            codes = np.zeros((-(-own.markers // (4 * QUADS)) * QUADS, own.animals), np.uint8)
+            codes = np.zeros((-(-own.markers // (4 * QUADS)) * QUADS, len(order)), np.uint8)
             fill_quads(readonly(own.calls.packed), order, codes)
             values = np.zeros((len(groups), 4 * len(codes), 4))
             used = values[:, : own.markers]

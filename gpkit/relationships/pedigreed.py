@@ -81,7 +81,7 @@ def _diagonal_of_h(ancestry: Ancestry, core: Core) -> Floats:
     Where that is out of reach, A's diagonal serves for the ungenotyped.
     """
     everybody, genotyped = np.arange(len(ancestry)), core.blended.places
-    if len(ancestry) <= EXACT_EQUATIONS:
+    if len(ancestry) <= EXACT_EQUATIONS and core.formed:
         inverse = ancestry.inverse(everybody)[0]
         layout = layout_of(
             abs(inverse) + sparse.eye_array(len(ancestry)), genotyped, np.zeros(len(ancestry), bool)
@@ -91,5 +91,5 @@ def _diagonal_of_h(ancestry: Ancestry, core: Core) -> Floats:
                 everybody, everybody
             )
     diagonal = ancestry.diagonal.copy()
-    diagonal[genotyped] = core.matrix.diagonal()
+    diagonal[genotyped] = core.blended.diagonal()
     return diagonal

@@ -6,8 +6,10 @@ a and b give G the mean diagonal and the overall mean of A22, within each popula
 populations a is 0, and b is the geometric mean of theirs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -69,6 +71,8 @@ class Blended:
 
 @dataclass(frozen=True)
 class Core:
+    formed: ClassVar[bool] = True  # those of a LargeCore are not
+
     blended: Blended
     matrix: Floats  # Gw
     a22_inverse: Floats
@@ -80,14 +84,14 @@ class Core:
         g, group = genomic.matrix(), genomic.coded.group
         with step("Pedigree relationships"):
             a22 = ancestry.block(places, places)
-            tuning, agreement = _tuned(g, a22, genomic, weight)
+            tuning, agreement = tuned(Moments.of(g), Moments.of(a22), genomic, weight)
             matrix, factor = tuning.blend(g, a22, group, group), dense.cholesky(a22)
             logs = 2 * np.log(factor.diagonal())
             inverse = dense.mirrored(dense.lower_gram(dense.invert_lower(factor)))
         return cls(Blended(genomic, ancestry, places, tuning), matrix, inverse, logs, agreement)
 
     def __len__(self) -> int:
-        return len(self.matrix)
+        return len(self.blended)
 
     @cached_property
     def addition(self) -> tuple[Floats, float]:
@@ -107,14 +111,30 @@ class Core:
         return self.blended.ancestry.times(spread)
 
 
-def _tuned(g: Floats, a22: Floats, genomic: Genomic, weight: float) -> tuple[Tuning, list[dict[str, object]]]:
+class Moments(NamedTuple):
+    """What the tuning needs of G and of A22."""
+
+    diagonal: Floats
+    times: Callable[[Floats], Floats]
+    among: Callable[[Integers], Floats]
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "Moments":
+        return cls(
+            matrix.diagonal(), lambda vectors: matrix @ vectors, lambda own: dense.submatrix(matrix, own, own)
+        )
+
+
+def tuned(
+    g: Moments, a22: Moments, genomic: Genomic, weight: float
+) -> tuple[Tuning, list[dict[str, object]]]:
     group, names = genomic.coded.group, [*genomic.base.populations, "all"]
     a, b, agreement = np.zeros(len(names)), np.ones(len(names)), list[dict[str, object]]()
     for own in np.unique(group):
         members = np.flatnonzero(group == own)
         weights = (group == own) / len(members)
         (g_diagonal, g_mean), (a_diagonal, a_mean) = (
-            (m.diagonal() @ weights, weights @ m @ weights) for m in (g, a22)
+            (m.diagonal @ weights, weights @ m.times(weights[:, None])[:, 0]) for m in (g, a22)
         )
         if g_diagonal - g_mean > 1e-9 and a_diagonal - a_mean > 1e-9:
             b[own] = (a_diagonal - a_mean) / (g_diagonal - g_mean)
@@ -127,10 +147,8 @@ def _tuned(g: Floats, a22: Floats, genomic: Genomic, weight: float) -> tuple[Tun
                 "animals": len(members),
                 "a": a[own],
                 "b": b[own],
-                "between_animals": _correlation(
-                    *(dense.submatrix(m, sample, sample)[pairs] for m in (g, a22))
-                ),
-                "diagonal": _correlation(g.diagonal()[members], a22.diagonal()[members]),
+                "between_animals": _correlation(*(m.among(sample)[pairs] for m in (g, a22))),
+                "diagonal": _correlation(g.diagonal[members], a22.diagonal[members]),
             }
         )
     return Tuning(a, b, weight), agreement

@@ -122,6 +122,7 @@ def fit_summary(
         "boundaries": boundaries(fit),
         "solver": fit.solver,
         "reliabilities": "approximate" if fit.approximate else "exact",
+        **({"matrix_free": dict(fit.sampling)} if fit.sampling else {}),
         "reml": fit.iterations is not None,
         "iterations": fit.iterations,
     }

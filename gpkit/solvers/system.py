@@ -31,6 +31,7 @@ class Method:
     start: Lookup | None = None  # those of a fit much like this one, which shows that they can be estimated
     iterations: int = 200
     held_bytes: int = 0  # by the genotypes or the stored matrix
+    needed_bytes: int = 0  # by the whole fit, as far as the planner can tell
     reliabilities: bool = True
     gxe: str | None = None
     rough: bool = False  # only the likelihood will be used or, at given variances, only the values

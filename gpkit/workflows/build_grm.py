@@ -1,14 +1,14 @@
 """gpkit build-grm"""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from gpkit.analysis.relations import Relations
 from gpkit.data.labels import texts
-from gpkit.formats.matrices import INVERSE_FORMATS, SUFFIXES, WRITERS, NamedMatrix
+from gpkit.formats.matrices import INVERSE_FORMATS, SUFFIXES, WRITERS, MatrixRows, rows_of
 from gpkit.formats.sparse_matrices import write_sparse_inverse
 from gpkit.model.spec import GENETIC, KINDS, Model
 from gpkit.numerics import dense, products
@@ -16,22 +16,31 @@ from gpkit.numerics.arrays import Floats
 from gpkit.numerics.packed import Calls
 from gpkit.relationships.forms import FORMS
 from gpkit.relationships.genomic import Genomic
+from gpkit.relationships.interface import Relationship
+from gpkit.relationships.tiles import Tiles
 from gpkit.reports.overview import Overview
-from gpkit.runtime.budget import require_memory
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import step
-from gpkit.workflows import inputs
+from gpkit.workflows import grm_parts, inputs
 from gpkit.workflows.cohort import Cohort
+from gpkit.workflows.grm_plan import GrmPlan, can_tile
 from gpkit.workflows.kernel_settings import kernel_models
 from gpkit.workflows.options.models import GrmOptions
 from gpkit.workflows.run import Run
-from gpkit.workflows.study import related_animals
+from gpkit.workflows.study import related_animals, report_agreement
 
 OUTPUTS = (*SUFFIXES, ".inbreeding.tsv", ".qc.tsv")
 MODEL_OF_KIND = {"pedigree": "pblup", "single-step": "ssgblup"} | dict.fromkeys(KINDS, "gblup")
 
 
 def work(options: GrmOptions, run: Run) -> None:
+    figures = grm_parts.merge(options, run) if options.merge else _built(options, run)
+    if figures:
+        run.summary["matrix"] = figures
+        run.show(Overview("Relationship matrix", {name: [value] for name, value in figures.items()}))
+
+
+def _built(options: GrmOptions, run: Run) -> dict[str, object] | None:
     blended = "pedigree_weight" in options.given and options.kind in KINDS  # Gw, among the genotyped animals
     (model,) = kernel_models(
         ["ssgblup" if blended else MODEL_OF_KIND.get(options.kind, options.kind)], options
@@ -39,32 +48,34 @@ def work(options: GrmOptions, run: Run) -> None:
     _check(options, model)
     attributes = inputs.read_attributes(options, run, options.population)
     cohort, relations = related_animals(options, run, [model], attributes, texts([]))
-    count, layouts = relations.genotyped if blended else len(cohort.ids), dict.fromkeys(options.format)
+    count = relations.genotyped if blended else len(cohort.ids)
     whole_pedigree = model.named.on_pedigree and not blended
-    figures: dict[str, object] = {"kind": options.kind, "animals": count}
+    sparse = whole_pedigree and options.inverse and "npy" not in options.format
+    plan = GrmPlan(options, model, cohort, 0 if sparse else count)
+    if options.dry_run:
+        plan.show(run)
+        return None
+    tiles, figures = plan.chosen(run), dict[str, object](kind=options.kind, animals=count)
+    if model.named.relationship == "single-step":
+        report_agreement(relations, run)
     if whole_pedigree:
         run.write("inbreeding", {"id": cohort.ids, "inbreeding": relations.by_descent.diagonal() - 1})
-    if whole_pedigree and options.inverse and "npy" not in layouts:
+    run.write_findings()
+    if sparse:
         own = relations.single_step if options.kind == "single-step" else relations.by_descent
         inverse, core = own.ancestry.inverse(own.places)[0], own.core.addition[0] if own.core else None
-        for layout in layouts:
+        for layout in dict.fromkeys(options.format):
             write_sparse_inverse(run.outputs.path, layout, cohort.ids, inverse, core)
+        return figures
+    if tiles:
+        diagonal = _write_tiles(options, cohort, relations.main_term(model)[GENETIC], tiles, run)
     else:
-        matrix = _matrix(options, model, cohort, relations, count)
-        diagonal = matrix.values.diagonal()
-        figures |= {
-            "mean_diagonal": diagonal.mean(),
-            "min_diagonal": diagonal.min(),
-            "max_diagonal": diagonal.max(),
-        }
-        if options.inverse:
-            matrix = replace(matrix, values=_inverse(matrix.values), inverse=True)
-        with step("Writing"):
-            for layout in layouts:
-                WRITERS[layout](run.outputs.path, matrix)
-    run.write_findings()
-    run.summary["matrix"] = figures
-    run.show(Overview("Relationship matrix", {name: [value] for name, value in figures.items()}))
+        diagonal = _write_whole(options, cohort, _matrix(options, model, relations), run)
+    return figures | {
+        "mean_diagonal": diagonal.mean(),
+        "min_diagonal": diagonal.min(),
+        "max_diagonal": diagonal.max(),
+    }
 
 
 def _check(options: GrmOptions, model: Model) -> None:
@@ -79,6 +90,11 @@ def _check(options: GrmOptions, model: Model) -> None:
             "A centred relationship matrix is singular, so --inverse needs --add-diagonal 0.01, or "
             "--pedigree with --pedigree-weight 0.05."
         )
+    if options.part and not (can_tile(options, model) and set(options.format) == {"gcta"}):
+        raise InputError(
+            "--part builds G or A in GCTA's layout. Kernels, single-step, --inverse and the other formats "
+            "need one job."
+        )
     if options.inverse and not set(options.format) <= set(INVERSE_FORMATS):
         raise InputError(
             f"--inverse needs --format {' or '.join(INVERSE_FORMATS)}. In the other layouts, programs would "
@@ -86,23 +102,50 @@ def _check(options: GrmOptions, model: Model) -> None:
         )
 
 
-def _matrix(
-    options: GrmOptions, model: Model, cohort: Cohort, relations: Relations, count: int
-) -> NamedMatrix:
-    genomic = cohort.relationship
-    calls = genomic.coded.calls if isinstance(genomic, Genomic) and count == len(genomic) else None
-    copies = 2 if calls and not calls.complete else 1
-    require_memory(cohort.held_bytes + 8 * copies * count**2, f"The matrix of {count:,} animals")
+def _matrix(options: GrmOptions, model: Model, relations: Relations) -> Floats:
     if model.named.form:
-        values = relations.kernel(relations.measured(model), options.theta or 1.0)[0].whole
-    elif model.named.relationship == "single-step" and options.kind in KINDS:
+        return relations.kernel(relations.measured(model), options.theta or 1.0)[0].whole
+    if model.named.relationship == "single-step" and options.kind in KINDS:
         assert relations.single_step.core
-        values = relations.single_step.core.matrix
-    else:
-        values = relations.main_term(model)[GENETIC].matrix()
+        return relations.single_step.core.matrix
+    return relations.main_term(model)[GENETIC].matrix()
+
+
+def _write_whole(options: GrmOptions, cohort: Cohort, values: Floats, run: Run) -> Floats:
+    """Returns the diagonal."""
+    count = len(values)
     values[np.diag_indices(count)] += options.add_diagonal
-    counts = (lambda: _marker_counts(calls)) if calls else None
-    return NamedMatrix(cohort.ids[:count], cohort.families[:count], values, False, counts)
+    diagonal, values = values.diagonal().copy(), _inverse(values) if options.inverse else values
+    counts = _marker_counts(
+        cohort, count, slice(0, count), lambda calls: rows_of(products.shared_missing(calls), False)
+    )
+    rows = partial(rows_of, values)
+    _write(
+        options, MatrixRows(cohort.ids[:count], cohort.families[:count], rows, options.inverse, counts), run
+    )
+    return diagonal
+
+
+def _write_tiles(
+    options: GrmOptions, cohort: Cohort, relationship: Relationship, tiles: Tiles, run: Run
+) -> Floats:
+    """Returns the diagonal of the whole matrix."""
+    diagonal, span = relationship.diagonal() + options.add_diagonal, tiles.rows
+    matrix = grm_parts.fingerprint(options, cohort, relationship) if options.part else ""
+    if matrix and grm_parts.is_done(options, matrix, run):
+        return diagonal
+    rows = partial(tiles.of, relationship, options.add_diagonal)
+    counts = _marker_counts(cohort, len(relationship), span, tiles.shared_missing)
+    _write(options, MatrixRows(cohort.ids[span], cohort.families[span], rows, False, counts), run)
+    if matrix:
+        grm_parts.describe(options, matrix, span, run)
+    return diagonal
+
+
+def _write(options: GrmOptions, matrix: MatrixRows, run: Run) -> None:
+    with step("Writing"):
+        for layout in dict.fromkeys(options.format):
+            WRITERS[layout](run.outputs.path, matrix)
 
 
 def _inverse(values: Floats) -> Floats:
@@ -113,10 +156,21 @@ def _inverse(values: Floats) -> Floats:
         raise InputError("The matrix is still singular. Raise --add-diagonal.") from None
 
 
-def _marker_counts(calls: Calls) -> Iterator[Floats]:
+def _marker_counts(
+    cohort: Cohort, count: int, rows: slice, shared_missing: Callable[[Calls], Iterator[Floats]]
+) -> Callable[[], Iterator[Floats]] | None:
     """By rows of the lower triangle, the markers at which both animals have a call."""
-    called = (calls.markers - calls.missing_per_animal()).astype(np.float32)
-    shared = None if calls.complete else products.shared_missing(calls)
-    for row in range(calls.animals):
-        counts = called[: row + 1]
-        yield counts if shared is None else counts + (called[row] - calls.markers) + shared[row, : row + 1]
+    genomic = cohort.relationship
+    if not isinstance(genomic, Genomic) or count != len(genomic):
+        return None
+
+    def counts() -> Iterator[Floats]:
+        calls = genomic.coded.calls
+        called = (calls.markers - calls.missing_per_animal()).astype(np.float32)
+        if calls.complete:
+            yield from (called[: row + 1] for row in range(rows.start, rows.stop))
+            return
+        for shared in shared_missing(calls):
+            yield called[: len(shared)] + (called[len(shared) - 1] - calls.markers) + shared
+
+    return counts

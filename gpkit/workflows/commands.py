@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from gpkit.workflows.options.growth import GrowthOptions
-from gpkit.workflows.options.models import FitOptions, GrmOptions, PredictOptions
+from gpkit.workflows.options.models import FitOptions, GrmOptions, PredictOptions, ScaleOptions
 from gpkit.workflows.options.qc import QcOptions
 from gpkit.workflows.options.shared import Basic, Common
 from gpkit.workflows.options.simulate import SimulateOptions
@@ -36,7 +37,11 @@ class Command:
             return module.work(settings)
         from gpkit.workflows.run import running
 
-        with running(self.name, settings, module.OUTPUTS) as run:
+        with running(self.name, settings, module.OUTPUTS) as run, ExitStack() as stack:
+            if isinstance(settings, ScaleOptions) and (settings.scheduler or settings.cluster):
+                from gpkit.workflows.workers import connected
+
+                stack.enter_context(connected(settings, run))
             module.work(settings, run)
         return run.result
 

@@ -13,7 +13,7 @@ from gpkit.formats.model_file import StoredModel, write_model
 from gpkit.formats.model_parts import Part
 from gpkit.model.predictor import Target, Values
 from gpkit.model.result import Fit
-from gpkit.model.spec import GENETIC, Model
+from gpkit.model.spec import CORE, GENETIC, Model
 from gpkit.numerics.arrays import Array, Floats, Integers
 from gpkit.relationships.base import profiles_of
 from gpkit.relationships.genomic import Genomic
@@ -24,6 +24,7 @@ from gpkit.reports import tables
 from gpkit.reports.overview import NOT_INHERITED, Overview, best_animals, fit_overview
 from gpkit.runtime.progress import log, step
 from gpkit.workflows.options.models import FitOptions
+from gpkit.workflows.plans import announce, show_plans
 from gpkit.workflows.run import Run
 from gpkit.workflows.study import Study, models_of, read_study
 
@@ -60,6 +61,9 @@ def work(options: FitOptions, run: Run) -> None:
     (model,) = models_of([options.model], options)
     model = replace(model, label=options.name or model.label)
     study = read_study(options, run, [model])
+    if options.dry_run:
+        return show_plans(study, [model], run)
+    announce(study, [model], run)
     cohort, results = study.cohort, _evaluated(study.evaluator(model), study)
     targets, values = results.targets, Values.stacked(results.values)
     counts = {own.trait: np.bincount(own.animal, minlength=len(cohort.ids)) for own in study.traits}
@@ -102,14 +106,16 @@ def work(options: FitOptions, run: Run) -> None:
 def _labels(
     fits: list[Fit], study: Study, roster: tables.Roster, traits: int, model: Model
 ) -> dict[str, Array]:
-    """The further columns of a model on the pedigree."""
-    if not model.named.on_pedigree:
-        return {}
-    genotyped = texts("yes" if own < study.relations.genotyped else "no" for own in range(len(roster.ids)))
-    columns = {"inbreeding": roster.spread(study.relations.by_descent.diagonal() - 1, np.nan).round(6)}
-    columns |= {"genotyped": roster.spread(genotyped, "no")} if study.relations.genotyped else {}
+    """The further columns of a model on the pedigree, and of approximate reliabilities."""
+    columns: dict[str, Array] = {}
+    if model.named.on_pedigree:
+        genotyped = texts(
+            "yes" if own < study.relations.genotyped else "no" for own in range(len(roster.ids))
+        )
+        columns["inbreeding"] = roster.spread(study.relations.by_descent.diagonal() - 1, np.nan).round(6)
+        columns |= {"genotyped": roster.spread(genotyped, "no")} if study.relations.genotyped else {}
     if any(fit.approximate for fit in fits):
-        log.warning("The equations are too many to factorise, so the reliabilities are approximate.")
+        log.warning("The equations were solved by iteration, so the reliabilities are approximate.")
         columns["reliability_method"] = texts(["approximate"] * len(roster.listed))
     return {name: np.tile(own, traits) for name, own in columns.items()}
 
@@ -124,7 +130,8 @@ def _evaluated(evaluator: Evaluator, study: Study) -> Results:
 def _stored_terms(evaluation: Evaluation) -> dict[str, Blocks]:
     if evaluation.fits[0].solved:
         core = getattr(evaluation.terms[GENETIC], "core", None)
-        return {GENETIC: core.blended} if core else {}
+        stored = {GENETIC: core and core.blended, CORE: evaluation.fits[0].core}
+        return {name: own for name, own in stored.items() if own}
     if any(own.inputs.in_features for own in evaluation.predictors.values()):
         return {}
     terms: dict[str, Blocks] = dict(evaluation.training.terms)

@@ -8,8 +8,9 @@ from gpkit.analysis.relations import Relations
 from gpkit.data.labels import among, positions, texts
 from gpkit.formats.model_file import read_model
 from gpkit.formats.model_parts import Part
+from gpkit.model.approximation import approximate
 from gpkit.model.predictor import Values, predict
-from gpkit.model.spec import GENETIC
+from gpkit.model.spec import CORE, GENETIC
 from gpkit.relationships.genomic import Genomic
 from gpkit.relationships.geometry import on_one_centre
 from gpkit.relationships.interface import Blocks
@@ -48,6 +49,8 @@ def work(options: PredictOptions, run: Run) -> None:
             "These single-step values are indirect: they leave out the animals' own records and offspring."
         )
         gebv["method"] = texts(["indirect"] * len(gebv["id"]))
+    if any(CORE in part.terms for part in model.parts):
+        gebv["reliability_method"] = texts(["approximate"] * len(gebv["id"]))
     if any(target.level for target in targets):
         run.write("levels", level_table(roster, targets, values))
     run.write_findings()
@@ -71,7 +74,11 @@ def _predicted(part: Part, relations: Relations, genomic: Genomic, run: Run) -> 
                 )
         else:
             candidates[name], training[name] = _on_one_pedigree(stored, relations, genomic, run)
-    return predict(list(part.predictors.values()), candidates, training, len(genomic))
+    values = predict(list(part.predictors.values()), candidates, training, len(genomic))
+    if CORE in training:
+        approximations = [own.approximation for own in part.predictors.values() if own.approximation]
+        values.reliability[:] = approximate(approximations, candidates[CORE], training[CORE])
+    return values
 
 
 def _on_one_pedigree(

@@ -41,6 +41,7 @@ class Run:
         self.inputs: dict[Path, Future[dict[str, Any]]] = {}
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
         self.writing: list[Future[None]] = []
+        self.publishes = True  # False leaves the prefix as it is
         self._background = background
 
     def reads(self, path: Path) -> Path:
@@ -122,6 +123,9 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         log.debug("Started %s with %s", run.summary["started"], json.dumps(_plain(run.summary["options"])))
         yield run
 
+        if not run.publishes:
+            run.summary |= _plain(run.summary)
+            return
         for writing in run.writing:
             writing.result()
         run.summary["inputs"] = [fingerprint.result() for fingerprint in run.inputs.values()]

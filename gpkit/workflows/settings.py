@@ -50,6 +50,13 @@ def _size(text: str) -> int:
     return math.ceil(float(match[1]) * 1024 ** ("kmgt".index(match[2].lower() or "m") + 1))
 
 
+def _part(text: str) -> tuple[int, int]:
+    index, count = map(int, text.split("/"))
+    if not 1 <= index <= count:
+        raise ValueError
+    return index, count
+
+
 def number(low: float = -math.inf, high: float = math.inf, whole: bool = False, many: bool = False) -> Kind:
     def parse(text: str) -> float:
         value = float(text)
@@ -78,6 +85,9 @@ COLUMN = Kind("COLUMN")
 COLUMNS = Kind("COLUMNS", many=True)
 TERMS = Kind("COLUMNS", many=True)  # a config file may list them by trait
 MEMORY = Kind("SIZE", _size, "a size such as 8G or 500M")
+PART = Kind("I/N", _part, "a part and their number, from 1/N to N/N")
+ADDRESS = Kind("ADDRESS")
+SECTION = Kind("KEY=VALUE,...", many=True)
 RATE = number(0, 1)
 COUNT = number(1, whole=True)
 
@@ -145,6 +155,8 @@ def _value(kind: Kind, value: Any, where: str, folder: Path) -> Any:
     if kind is TERMS and isinstance(value, Mapping):
         listed = ((trait, _value(COLUMNS, own, where, folder)) for trait, own in value.items() if own)
         return tuple(f"{trait}={term}" for trait, terms in listed for term in terms)
+    if kind is SECTION and isinstance(value, Mapping):
+        return tuple(f"{key}={_value(NAME, own, f'{where} {key}', folder)}" for key, own in value.items())
     if kind.parse is _path and hasattr(value, "shape"):
         raise InputError(f"{where} needs the path of a file. Save the table first, as with to_csv.")
     items = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)

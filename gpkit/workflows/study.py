@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpkit.analysis.evaluator import Evaluator
+from gpkit.analysis.planning import Planner
 from gpkit.analysis.relations import Relations
 from gpkit.data.labels import among, texts
 from gpkit.data.records import Attributes, Records
 from gpkit.formats.variances import read_variances
 from gpkit.model.observations import Animals, Observations, match_records, observe
-from gpkit.model.spec import Effects, Model
+from gpkit.model.spec import AUTO, MATRIX_FREE, Effects, Model
 from gpkit.model.variances import Given
 from gpkit.numerics.arrays import Floats, Integers, Texts
 from gpkit.reports.overview import Overview
@@ -23,6 +24,7 @@ from gpkit.workflows import inputs
 from gpkit.workflows.cohort import Cohort, genomic_cohort, stored_cohort
 from gpkit.workflows.kernel_settings import kernel_models
 from gpkit.workflows.options.models import KernelOptions, RecordOptions
+from gpkit.workflows.options.validation import ValidateOptions
 from gpkit.workflows.pedigree_cohort import widened
 from gpkit.workflows.run import Run
 from gpkit.workflows.settings import flag
@@ -41,13 +43,27 @@ class Study:
     given: Given | None
 
     def evaluator(self, model: Model, reliabilities: bool = True) -> Evaluator:
-        method = Method(
+        route, population = self.planner(model).chosen(self.solver(model)), self.cohort.animals.population
+        method = replace(self._method(model), reliabilities=reliabilities, needed_bytes=route.memory)
+        return Evaluator(
+            model, self.relations, population, self.traits, method, route.core_size, self.options.seed
+        )
+
+    def planner(self, model: Model, rounds: int = 1) -> Planner:
+        loo = isinstance(self.options, ValidateOptions) and self.options.loo
+        return Planner(model, self.relations, self.traits, self._method(model), not self.given, rounds, loo)
+
+    def solver(self, model: Model) -> str:
+        """Models without markers have only their own."""
+        return self.options.solver if model.named.relationship not in (None, "pedigree") else AUTO
+
+    def _method(self, model: Model) -> Method:
+        return Method(
             iterations=self.options.max_iterations,
             held_bytes=self.cohort.held_bytes,
-            reliabilities=reliabilities,
+            reliabilities=not isinstance(self.options, ValidateOptions),
             gxe=model.gxe,
         )
-        return Evaluator(model, self.relations, self.cohort.animals.population, self.traits, method)
 
 
 def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
@@ -133,7 +149,13 @@ def read_study(
     }
     pairs = zip(names, options.truth, strict=False)
     truths = {name: records.attributes.numbers(column, cohort.ids) for name, column in pairs}
-    return Study(options, records, cohort, relations, traits, truths, given)
+    study = Study(options, records, cohort, relations, traits, truths, given)
+    single_step = next((own for own in models if own.named.relationship == "single-step"), None)
+    if single_step and not options.dry_run:
+        route = study.planner(single_step).chosen(options.solver)
+        study = replace(study, relations=replace(relations, matrix_free=route.solver == MATRIX_FREE))
+        report_agreement(study.relations, run)
+    return study
 
 
 def _with_checks(animals: Animals, recorded: Integers, genotyped: int, run: Run) -> Animals:
@@ -176,12 +198,10 @@ def related_animals(
     relations = Relations(
         cohort.ids, cohort.group, cohort.relationship, pedigree, cohort.whole_scale, *settings
     )
-    if any(own.named.relationship == "single-step" for own in models):
-        _report_agreement(relations, run)
     return cohort, relations
 
 
-def _report_agreement(relations: Relations, run: Run) -> None:
+def report_agreement(relations: Relations, run: Run) -> None:
     assert relations.single_step.core
     rows = run.summary["agreement"] = relations.single_step.core.agreement
     note = "The last two columns are the correlations of G with A22, between animals and on the diagonal."

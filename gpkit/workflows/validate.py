@@ -24,6 +24,7 @@ from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log, muted, step
 from gpkit.workflows.options.validation import ValidateOptions
+from gpkit.workflows.plans import announce, show_plans
 from gpkit.workflows.run import PAGE, Run
 from gpkit.workflows.study import Study, models_of, read_study
 
@@ -62,6 +63,10 @@ def work(options: ValidateOptions, run: Run) -> None:
         recorded[min(map(study.relations.covered, models)) :] = False
     folds, scheme = _folds(options, study, recorded)
     sets = schemes.training_sets(options.training, study.cohort.animals.population, recorded)
+    rounds = len(folds) * len(sets) + 1
+    if options.dry_run:
+        return show_plans(study, models, run, rounds)
+    announce(study, models, run, rounds)
     log.info("Validating by %s", scheme)
     trials = _fitted(study, models, folds, sets)
 

@@ -1,7 +1,5 @@
 """Fitting traits one by one, sharing what can be shared."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpkit.model.observations import Observations
@@ -10,7 +8,8 @@ from gpkit.model.result import Fit, Response
 from gpkit.model.spec import GENETIC, RESIDUAL
 from gpkit.model.variances import Component, Variances
 from gpkit.numerics.arrays import Floats
-from gpkit.relationships.interface import HasFeatures
+from gpkit.runtime import cluster
+from gpkit.runtime.budget import require_memory
 from gpkit.runtime.progress import log
 from gpkit.solvers.likelihood import Factored
 from gpkit.solvers.scaling import refuse_unidentified, scaled
@@ -23,25 +22,14 @@ from gpkit.solvers.system import Method, explained_for
 
 
 def fit_traits(traits: list[Observations], training: Training, method: Method) -> list[Fit]:
-    relationship = training.terms[GENETIC]
-    in_markers = plan.use_marker_space(traits, relationship)
-    features = relationship.feature_count if in_markers and isinstance(relationship, HasFeatures) else None
-    groups: dict[object, list[Observations]] = {}
-    for own in traits:
-        effects = tuple(tuple(effect.name for effect in kind) for kind in (own.fixed, own.random))
-        groups.setdefault((np.sort(own.rows).tobytes(), effects), []).append(own)
-    fits: dict[str, Fit] = {}
-    for group in groups.values():
-        bases = {
-            own.certainty.basis for fit in fits.values() for own in fit.predictors.values() if own.certainty
-        }
-        held = method.held_bytes + sum(band.nbytes for basis in bases for band in basis.bands)
-        chosen = plan.choose(
-            group[0], len(group), features, len(training.animals), replace(method, held_bytes=held)
-        )
-        fits |= {
-            fit.responses[0].name: fit for fit in _fit_group(_in_one_order(group), training, chosen, method)
-        }
+    tasks = []
+    for group, chosen in plan.plans(traits, training.terms[GENETIC], len(training.animals), method):
+        require_memory(chosen.memory, f"Fitting {len(group[0]):,} records")
+        ordered, apart = _in_one_order(group), cluster.workers() and not chosen.spectral
+        tasks += [([own], chosen) for own in ordered] if apart else [(ordered, chosen)]
+    memory = max(chosen.memory for _, chosen in tasks)
+    groups = cluster.each(_fit_group, (training, method), tasks, memory)
+    fits = {fit.responses[0].name: fit for group in groups for fit in group}
     return [fits[observations.name] for observations in traits]
 
 
@@ -56,7 +44,8 @@ def _components(observations: Observations) -> tuple[Component, ...]:
     return tuple(Component.variance(term, observations.name) for term in terms)
 
 
-def _fit_group(group: list[Observations], training: Training, chosen: plan.Plan, method: Method) -> list[Fit]:
+def _fit_group(shared: tuple[Training, Method], task: tuple[list[Observations], plan.Plan]) -> list[Fit]:
+    (training, method), (group, chosen) = shared, task
     first, given = group[0], method.given
     log.info("Fitting %s: %s records in %s", ", ".join(own.name for own in group), f"{len(first):,}", chosen)
     deviation = given and np.sqrt([given(_components(own)).sum() for own in group])

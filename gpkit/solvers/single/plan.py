@@ -1,12 +1,12 @@
 """The choice of solver, from the problem's shape, what the relationship offers, and the memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpkit.model.observations import Observations
 from gpkit.relationships.interface import HasFeatures, Relationship
-from gpkit.runtime.budget import fits_in_memory, require_memory
+from gpkit.runtime.budget import fits_in_memory
 from gpkit.solvers.system import Method, small
 
 WORTH_COMPRESSING = 0.6  # rows after, for each row before
@@ -17,6 +17,8 @@ MANY_TRAITS = 5  # an eigendecomposition costs about as much as this many fits b
 class Plan:
     space: str  # record, animal or marker
     spectral: bool
+    rows: int
+    memory: int  # with all that is held meanwhile
 
     def __str__(self) -> str:
         return f"{self.space} space, {'eigendecomposition' if self.spectral else 'Cholesky'}"
@@ -37,7 +39,28 @@ def use_marker_space(traits: list[Observations], relationship: Relationship) -> 
     )
 
 
-def choose(
+def plans(
+    traits: list[Observations], relationship: Relationship, training: int, method: Method
+) -> list[tuple[list[Observations], Plan]]:
+    """For each group of traits with the same records and effects."""
+    in_markers = use_marker_space(traits, relationship)
+    features = relationship.feature_count if in_markers and isinstance(relationship, HasFeatures) else None
+    groups: dict[object, list[Observations]] = {}
+    for own in traits:
+        effects = tuple(tuple(effect.name for effect in kind) for kind in (own.fixed, own.random))
+        groups.setdefault((np.sort(own.rows).tobytes(), effects), []).append(own)
+    found = []
+    for group in groups.values():
+        chosen = _choose(group[0], len(group), features, training, method)
+        found.append((group, chosen))
+        bases = (
+            (2 if chosen.spectral else len(group)) * (2 if chosen.space == "record" else 4) * chosen.rows**2
+        )
+        method = replace(method, held_bytes=method.held_bytes + bases * method.reliabilities)
+    return found
+
+
+def _choose(
     observations: Observations, traits: int, features: int | None, training: int, method: Method
 ) -> Plan:
     """`features` is their number in marker space."""
@@ -66,5 +89,4 @@ def choose(
         )
         and fits_in_memory(needed + 24 * rows**2)
     )
-    require_memory(needed + (0 if spectral else 2 * traits * rows**2), f"Fitting {records:,} records")
-    return Plan(space, spectral)
+    return Plan(space, spectral, rows, needed + (24 if spectral else 2 * traits) * rows**2)

@@ -6,6 +6,9 @@ genotyped animals, the information that gives their pedigree reliabilities is th
 they gain by that flows back to their relatives.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from gpkit.model.predictor import Basis, Certainty, Inputs, Predictor, apply
@@ -18,6 +21,11 @@ from gpkit.runtime.budget import spans
 SWEEPS = 5
 MATCHING_SWEEPS = 12
 LEAST_INFORMATION = 1e-3
+
+Kept = TypeVar("Kept")
+# GBLUP on Gw, with means, and a pseudo-record for each animal in the line that tells most of it. From each
+# one's line and information and the lines' correlations, each line's reliabilities and what `predict` needs.
+Genomics = Callable[[Core, Integers, Floats, Floats], list[tuple[Floats, Kept]]]
 
 
 class Beliefs:
@@ -66,9 +74,9 @@ class Beliefs:
 
 
 def approximated(
-    ancestry: Ancestry, core: Core | None, information: Floats, correlations: Floats
-) -> tuple[Floats, list[Certainty]]:
-    """Lines x animals, as the information is; and with a core, each line's certainty for a row of Gw."""
+    ancestry: Ancestry, core: Core | None, information: Floats, correlations: Floats, genomic: Genomics[Kept]
+) -> tuple[Floats, list[Kept]]:
+    """Lines x animals, as the information is; and with a core, what `predict` needs for each line."""
     prior = Beliefs(ancestry).variances(np.zeros(len(ancestry)))
     beliefs = [Beliefs(ancestry) for _ in information]
     variances = np.array([own.variances(row, SWEEPS) for own, row in zip(beliefs, information, strict=True)])
@@ -80,29 +88,33 @@ def approximated(
     pseudo = np.array(
         [Beliefs(pruned).matched(np.zeros(len(kept)), inner, own[places])[inner] for own in variances]
     )
-    certainties = _genomic(core, pseudo, correlations)
-    for row, certainty in enumerate(certainties):
-        wanted = np.maximum(1 - _reliabilities(core.matrix, certainty), 1e-6) * prior[places]
+    found = genomic(
+        core, pseudo.argmax(axis=0), np.maximum(pseudo.max(axis=0), LEAST_INFORMATION), correlations
+    )
+    for row, (reliabilities, _) in enumerate(found):
+        wanted = np.maximum(1 - reliabilities, 1e-6) * prior[places]
         variances[row] = beliefs[row].variances(beliefs[row].matched(information[row], places, wanted))
         variances[row, places] = wanted
-    return np.clip(1 - variances / prior, 0, 1), certainties
+    return np.clip(1 - variances / prior, 0, 1), [kept for _, kept in found]
 
 
-def _genomic(core: Core, information: Floats, correlations: Floats) -> list[Certainty]:
-    """GBLUP on a pseudo-record for each animal, in the line that tells most of it, with means."""
-    line, group = information.argmax(axis=0), core.blended.genomic.coded.group
+def by_cholesky(
+    core: Core, line: Integers, information: Floats, correlations: Floats
+) -> list[tuple[Floats, Certainty]]:
+    group = core.blended.genomic.coded.group
     covariance = core.matrix.copy()
     for span in spans(len(core), 256):
         covariance[span] *= correlations[line[span]][:, line]
-    covariance[np.diag_indices(len(core))] += 1 / np.maximum(information.max(axis=0), LEAST_INFORMATION)
+    covariance[np.diag_indices(len(core))] += 1 / information
     whitening = dense.invert_lower(dense.cholesky(covariance))
     members = np.equal.outer(group, np.unique(group)).astype(float)
     means = np.linalg.qr(dense.lower_times(whitening, members))[0]
     fixed = dense.lower_times(whitening, means, transposed=True).T
-    return [
+    certainties = [
         Certainty(Basis.of(whitening, own, lower=True), np.ones(len(core)), (fixed * own).astype(np.float32))
         for own in correlations[:, line]
     ]
+    return [(_reliabilities(core.matrix, own), own) for own in certainties]
 
 
 def _reliabilities(g: Floats, certainty: Certainty) -> Floats:

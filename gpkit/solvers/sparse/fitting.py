@@ -23,6 +23,7 @@ from gpkit.solvers.general.fitting import check
 from gpkit.solvers.general.results import Solution, fit_of, targets, with_means
 from gpkit.solvers.general.structure import structure_of
 from gpkit.solvers.general.system import first_guess
+from gpkit.solvers.sparse.approximate import by_cholesky
 from gpkit.solvers.sparse.equations import Equations
 from gpkit.solvers.sparse.exact import AtVariances, Factorised, SparseSystem
 from gpkit.solvers.sparse.iterative import Iterated, approximate_reliabilities
@@ -102,7 +103,9 @@ def _fit(assembly: Assembly, outcome: Outcome, state: AtVariances, method: Metho
             if isinstance(state, Factorised):
                 found = reliabilities(state, genetic)
             else:
-                found, certainties = approximate_reliabilities(assembly, state, genetic)
+                found, certainties = approximate_reliabilities(
+                    assembly, state.variances, genetic, by_cholesky
+                )
     solved = {}
     for target, parts in targets(assembly, outcome):
         values = np.zeros(found.shape[1])

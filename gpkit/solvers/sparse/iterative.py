@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpkit.model.predictor import Certainty
 from gpkit.model.spec import RESIDUAL
 from gpkit.model.variances import Key
 from gpkit.numerics.arrays import Floats
 from gpkit.numerics.conjugate import conjugate_gradients
+from gpkit.relationships.pedigreed import Pedigreed
 from gpkit.solvers.general.assembly import Assembly
-from gpkit.solvers.sparse.approximate import approximated
+from gpkit.solvers.sparse.approximate import Genomics, Kept, approximated
 from gpkit.solvers.sparse.exact import AtVariances
 
 TOLERANCE = 1e-7
@@ -33,34 +33,40 @@ class Iterated(AtVariances):
 
 
 def approximate_reliabilities(
-    assembly: Assembly, state: AtVariances, s: Floats
-) -> tuple[Floats, dict[int, Certainty]]:
+    assembly: Assembly, variances: Floats, s: Floats, genomic: Genomics[Kept]
+) -> tuple[Floats, dict[int, Kept]]:
     """Rows of S x animals; and what `predict` needs for each row.
 
     A row takes the best that any one trait gives it, and so leaves out the gain from combining traits.
     Maternal effects get none.
     """
-    relationship, deviations = state.equations.relationship, np.sqrt(s.diagonal())
-    correlations, certainties = s / np.outer(deviations, deviations), dict[int, Certainty]()
-    information = np.zeros((len(state.s), len(relationship.ancestry)))
-    for row, own in _information(assembly, state):
+    term, deviations = assembly.problem.terms[0], np.sqrt(s.diagonal())
+    relationship = term.relationship
+    assert isinstance(relationship, Pedigreed)
+    correlations, certainties = s / np.outer(deviations, deviations), dict[int, Kept]()
+    information = np.zeros((len(term.keys), len(relationship.ancestry)))
+    for row, own in _information(assembly, variances):
         information[row, relationship.places] = own
     found, traits = np.zeros((len(s), len(relationship))), [own.trait for own in assembly.responses]
     for trait in dict.fromkeys(traits):
         rows = [row for row, own in enumerate(traits) if own == trait]
         values, of_rows = approximated(
-            relationship.ancestry, relationship.core, information[rows], correlations[np.ix_(rows, rows)]
+            relationship.ancestry,
+            relationship.core,
+            information[rows],
+            correlations[np.ix_(rows, rows)],
+            genomic,
         )
         certainties |= zip(rows, of_rows, strict=False)
         for row, own in zip(rows, values, strict=True):
             found = np.maximum(found, np.outer(correlations[row] ** 2, own[relationship.places]))
-    found[len(assembly.responses) : len(state.s)] = np.nan
+    found[len(assembly.responses) : len(term.keys)] = np.nan
     return found, certainties
 
 
-def _information(assembly: Assembly, state: AtVariances) -> Iterator[tuple[int, Floats]]:
+def _information(assembly: Assembly, variances: Floats) -> Iterator[tuple[int, Floats]]:
     """Each animal's, from its records of a response, less the cost of estimating their other effects."""
-    problem, matrices = state.problem, state.problem.matrices(state.variances)
+    problem, matrices = assembly.problem, assembly.problem.matrices(variances)
     variance = {key: s[row, row] for term, s in matrices for row, key in enumerate(term.keys)}
     for own, span in zip(assembly.recorded, assembly.spans, strict=True):
         row, animal = problem.terms[0].keys.index(Key(problem.terms[0].name, own.name)), assembly.places[span]
@@ -70,12 +76,12 @@ def _information(assembly: Assembly, state: AtVariances) -> Iterator[tuple[int, 
         groups += [(codes, variance[Key(name, own.name)]) for name, codes in shared.items()]
         lost = [weights / (np.bincount(codes, weights) + 1 / spread)[codes] for codes, spread in groups]
         total = np.bincount(
-            animal, weights * (1 - np.max([0 * weights, *lost], axis=0)), len(state.equations.relationship)
+            animal, weights * (1 - np.max([0 * weights, *lost], axis=0)), problem.terms[0].levels
         )
         lasting = sum(
             v
             for key, v in variance.items()
             if key.response == own.name and key.term not in (*shared, RESIDUAL)
         )
-        genetic = state.s[row, row] * problem.terms[0].norm ** 2
-        yield row, genetic * total / (1 + (lasting - state.s[row, row]) * total)
+        genetic = matrices[0][1][row, row] * problem.terms[0].norm ** 2
+        yield row, genetic * total / (1 + (lasting - matrices[0][1][row, row]) * total)

@@ -3,16 +3,19 @@
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
-from gpkit.model.spec import GXE, KERNELS, KINDS, LARGEST_DEGREE, MODELS, PEDIGREE_KINDS
+from gpkit.model.spec import GXE, KERNELS, KINDS, LARGEST_DEGREE, MODELS, PEDIGREE_KINDS, SOLVERS
 from gpkit.workflows.options.shared import BaseOptions, GenotypeOptions
 from gpkit.workflows.settings import (
+    ADDRESS,
     COLUMN,
     COLUMNS,
     COUNT,
     FILE,
     NAME,
+    PART,
     PREFIX,
     RATE,
+    SECTION,
     SWITCH,
     TERMS,
     choice,
@@ -24,7 +27,18 @@ MATRIX_FORMATS = ("gcta", "rel", "npy", "asreml", "blupf90")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class KernelOptions(BaseOptions):
+class ScaleOptions(BaseOptions):
+    """Large jobs"""
+
+    dry_run: bool = option(SWITCH, "Read the inputs, print the memory and time that the job needs, and stop.")
+    scheduler: str | None = option(ADDRESS, "Use the workers of this running Dask scheduler.", rivals="dask")
+    cluster: tuple[str, ...] = option(
+        SECTION, "Start Dask workers on SLURM or PBS. Best given as a section of --config.", rivals="dask"
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class KernelOptions(ScaleOptions):
     """Kernels and pedigree"""
 
     theta: float | None = option(number(0), "The kernel's range. By default estimated.")
@@ -68,6 +82,7 @@ class RecordOptions(KernelOptions):
     grm: Path | None = option(PREFIX, "A stored matrix, in place of genotypes.", rivals="genotypes")
     variances: Path | None = option(FILE, "Solve at the values in this .variances.tsv, with no REML.")
     max_iterations: int = option(COUNT, "Of REML.", 200)
+    solver: str = option(choice(SOLVERS), "auto is exact wherever that fits in --memory.", SOLVERS[0])
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -97,3 +112,13 @@ class GrmOptions(KernelOptions):
     format: tuple[str, ...] = option(choice(MATRIX_FORMATS, many=True), "The layouts to write.", ("gcta",))
     inverse: bool = option(SWITCH, "Write the inverse. G's needs --add-diagonal or --pedigree-weight.")
     add_diagonal: float = option(number(0), "Add this to the diagonal, such as 0.01.", 0.0)
+    part: tuple[int, int] | None = option(PART, "Build only part I of N, as in an array job.", rivals="parts")
+    merge: bool = option(SWITCH, "Join the parts under --out. It needs no other option.", rivals="parts")
+
+    def __post_init__(self) -> None:
+        if self.part:  # each has its own lock, log and summary
+            self.out = part_prefix(self.out, *self.part)
+
+
+def part_prefix(prefix: Path, index: int, count: int) -> Path:
+    return prefix.with_name(f"{prefix.name}.part{index}of{count}")

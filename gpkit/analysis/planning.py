@@ -1,0 +1,219 @@
+"""The choice between the exact and the matrix-free solver, from the memory and time that each would take.
+
+Memory is in bytes. Time is in seconds of one core, from counts of operations and the rates of the machine
+that docs/scale.md names.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpkit.analysis.relations import Relations
+from gpkit.model.observations import Observations
+from gpkit.model.spec import AUTO, EXACT, MATRIX_FREE, Model
+from gpkit.relationships.forms import FORMS
+from gpkit.relationships.genomic import Genomic
+from gpkit.runtime.budget import LIBRARY_BYTES, current, fits_in_memory, size_text
+from gpkit.runtime.errors import InputError
+from gpkit.solvers.fitting import is_single
+from gpkit.solvers.single.plan import effect_count, plans
+from gpkit.solvers.system import Method
+
+CALLS_READ = 3e8  # a second, with quality control
+TABLE_PRODUCTS = 1.0e12  # multiplications a second, in a block of G
+DENSE_PRODUCTS = 5e10  # the same by BLAS, and in a factorisation
+VECTOR_CALLS = 3e9  # calls a second, in a product of G with up to 16 vectors
+PEDIGREE_EQUATIONS = 1e4  # a second, for each evaluation of the likelihood
+
+CORE_SIZES = (4096, 3072, 2048, 1536, 1024, 768, 512)
+CORE_EQUATIONS = 6144  # the core's animals times the traits that are fitted together
+
+
+@dataclass(frozen=True)
+class Route:
+    solver: str
+    memory: int
+    seconds: float
+    least_memory: int = 0  # with less, it cannot even start
+    core_size: int = 0
+    obstacle: str = ""  # why it cannot serve this model
+
+    @property
+    def possible(self) -> bool:
+        return not self.obstacle and fits_in_memory(self.memory)
+
+
+def reading_seconds(genomic: Genomic) -> float:
+    return len(genomic) * genomic.feature_count / CALLS_READ
+
+
+def block_seconds(genomic: Genomic, entries: float) -> float:
+    calls = genomic.coded.calls
+    rate = TABLE_PRODUCTS / (1 if genomic.coded.values is None else 4) if calls.whole else DENSE_PRODUCTS
+    return entries * calls.markers / rate * (1 if calls.complete else 1.5)
+
+
+@dataclass(frozen=True)
+class Planner:
+    model: Model
+    relations: Relations
+    traits: list[Observations]
+    method: Method
+    reml: bool = True
+    rounds: int = 1  # of fits to all traits, as in a validation
+    leave_one_out: bool = False
+
+    def chosen(self, solver: str) -> Route:
+        """The exact solver wherever it fits. Refuses a model that cannot run."""
+        if route := self.best(solver):
+            return route
+        free = self.matrix_free
+        if solver == MATRIX_FREE and free.obstacle:
+            raise InputError(f"The matrix-free solver {free.obstacle}. Drop that, or --solver.")
+        needs = [f"{size_text(own.memory + LIBRARY_BYTES)} {how}" for own, how in self._open(solver)]
+        why = f" The matrix-free solver needs less, but {free.obstacle}." * bool(free.obstacle)
+        raise InputError(
+            f"Fitting {self.model.label} to {self._records:,} records of {self._animals:,} animals needs "
+            f"about {', or '.join(needs)}, and this run may use {size_text(current().memory)}.{why} "
+            "Raise --memory or the job's memory limit, or use fewer animals with --keep."
+        )
+
+    def best(self, solver: str) -> Route | None:
+        routes = [own for own, _ in self._open(solver)]
+        hopeful = (own for own in routes if own.least_memory and fits_in_memory(own.least_memory))
+        return next((own for own in routes if own.possible), None) or next(hopeful, None)
+
+    def _open(self, solver: str) -> list[tuple[Route, str]]:
+        routes = (self.exact, "of memory"), (self.matrix_free, "for the matrix-free solver")
+        return [(own, how) for own, how in routes if solver in (AUTO, own.solver) and not own.obstacle]
+
+    @cached_property
+    def exact(self) -> Route:
+        model, held, genomic = self.model, self.method.held_bytes, self.relations.genomic
+        animals, genotyped = self._animals, self.relations.genotyped
+        if model.named.on_pedigree:
+            route = self._on_pedigree()
+        elif genomic and not self._further_terms and self._rows == 1 and is_single(self.traits[:1]):
+            groups = plans(self.traits, genomic, animals, self.method)
+            memory = max(plan.memory for _, plan in groups)
+            cubes = sum((10 if plan.spectral else len(own)) * plan.rows**3 for own, plan in groups)
+            route = Route(EXACT, memory, self.rounds * cubes * (0.5 if self.reml else 0.25) / DENSE_PRODUCTS)
+        else:
+            terms, complete = 1 + self._further_terms, self._records == self._rows * animals
+            plain = not self._further_terms and not any(
+                own.random or np.ptp(own.weights) for own in self.traits
+            )
+            rotated = plain and complete and (self.reml or self.method.reliabilities)
+            least = held + 8 * terms * animals**2
+            memory = least + (32 * animals**2 if rotated else 18 * self._records**2)
+            products = 5 * animals**3 if rotated else self._records**3 * (3 if self.reml else 0.5)
+            seconds = self.rounds * self._jobs * products / DENSE_PRODUCTS
+            route = Route(EXACT, memory, seconds, least + min(32 * animals**2, 18 * self._records**2))
+        if not isinstance(genomic, Genomic) or model.named.relationship in (None, "pedigree"):
+            return route
+        if form := model.named.form:
+            fits = 12 if FORMS[form].theta_for and model.theta is None else 1
+            memory = max(route.memory, held + 44 * genotyped**2)
+            route = Route(EXACT, memory, fits * route.seconds, 44 * genotyped**2)
+        others = genotyped - min(animals, genotyped)
+        seconds = reading_seconds(genomic) + block_seconds(genomic, (genotyped**2 - others**2) / 2)
+        seconds += self._jobs * others * self._records**2 / 4 / DENSE_PRODUCTS * self.method.reliabilities
+        return replace(route, seconds=route.seconds + seconds)
+
+    def _on_pedigree(self) -> Route:
+        """Rough, since the fill of the sparse factor is known only once the equations are ordered."""
+        held, equations = self.method.held_bytes, self._rows * len(self.relations.ids)
+        genotyped = self.relations.genotyped * (self.model.named.relationship == "single-step")
+        core = genotyped * (len(self.traits) if self.model.joint else 1)
+        memory = held + 2000 * equations + 16 * genotyped**2 + (58 if self.reml else 28) * core**2
+        seconds = (8 if self.reml else 1) * (core**3 / DENSE_PRODUCTS + equations / PEDIGREE_EQUATIONS)
+        seconds = self.rounds * self._jobs * seconds + genotyped**3 / DENSE_PRODUCTS
+        return Route(EXACT, memory, seconds, 1 + 36 * genotyped**2)
+
+    @cached_property
+    def matrix_free(self) -> Route:
+        if obstacle := self._obstacle():
+            return Route(MATRIX_FREE, 0, 0, obstacle=obstacle)
+        among = self.relations.genotyped if self.model.named.on_pedigree else self._animals
+        most = max(min(CORE_EQUATIONS // self._rows, among // 2), 1)
+        routes = [self._with_core(min(size, most)) for size in CORE_SIZES]
+        return next((own for own in routes if own.possible), routes[-1])
+
+    def _with_core(self, core: int) -> Route:
+        from gpkit.model.approximation import BAND_ANIMALS
+        from gpkit.solvers.free.likelihood import probe_count
+
+        genomic, rows, on_pedigree = self.relations.genomic, self._rows, self.model.named.on_pedigree
+        assert isinstance(genomic, Genomic)
+        everybody, records, width = self.relations.covered(self.model), self._records, rows * core
+        sketched = 2 * len(genomic) if on_pedigree else self._animals
+        vectors = max(probe_count(records) + 1 if self.reml else 1, 48 * self.method.reliabilities)
+        effects = rows * max(effect_count(own) - sum(self._own_levels(own)) for own in self.traits)
+        band = min(BAND_ANIMALS, len(genomic)) * (16 * core + 4 * rows * width + genomic.feature_count)
+        passing = max(band + 8 * effects * width, 8 * vectors * (9 * records + 4 * rows * everybody))
+        memory = self.method.held_bytes + 4 * sketched * core + (12 + 4 * self._jobs) * width**2 + passing
+        passes = (
+            25
+            + 45 * self.method.reliabilities * rows
+            + self.reml * (40 + 45 * (probe_count(records) + 1) / 16)
+        )
+        fit = (
+            (4 if on_pedigree else 1)
+            * passes
+            * rows
+            * sketched
+            * (genomic.feature_count + core)
+            / VECTOR_CALLS
+        )
+        fit += (2 + 3 * self.reml) * sketched * width**2 / 4 / DENSE_PRODUCTS
+        seconds = reading_seconds(genomic) + block_seconds(genomic, len(genomic) * core)
+        seconds += self.rounds * self._jobs * fit
+        return Route(MATRIX_FREE, memory + 1000 * rows * everybody, seconds, core_size=core)
+
+    def _obstacle(self) -> str:
+        model = self.model
+        if model.named.relationship not in ("genomic", "single-step"):
+            return "serves only gblup, ridge, mtgblup and ssgblup"
+        obstacles = {
+            "needs --geno in place of --grm": not isinstance(self.relations.genomic, Genomic),
+            "has no --environment": model.gxe,
+            "has no --maternal": model.maternal,
+            "has no --dominance": model.dominance,
+            "needs --polygenic none": model.polygenic,
+            "has no --loo, only folds": self.leave_one_out,
+            "solves ssgblup only at given --variances": model.named.on_pedigree and self.reml,
+        }
+        return next((text for text, holds in obstacles.items() if holds), "")
+
+    @staticmethod
+    def _own_levels(trait: Observations) -> list[int]:
+        return [len(effect.levels) for effect in trait.random if trait.by_animal(effect)]
+
+    @cached_property
+    def _animals(self) -> int:
+        """Those with records."""
+        recorded = np.unique(np.concatenate([own.animal for own in self.traits]))
+        return int((recorded < self.relations.covered(self.model)).sum())
+
+    @property
+    def _jobs(self) -> int:
+        return 1 if self.model.joint else len(self.traits)
+
+    @cached_property
+    def _records(self) -> int:
+        """Of the largest fit."""
+        counts = [int((own.animal < self.relations.covered(self.model)).sum()) for own in self.traits]
+        return max(sum(counts) if self.model.joint else max(counts), 1)
+
+    @cached_property
+    def _rows(self) -> int:
+        """Of the largest fit's S."""
+        levels = len(np.unique(self.relations.group)) if self.model.by_population else 1
+        levels *= max(len(own.environment.levels) if own.environment else 1 for own in self.traits)
+        return levels * (len(self.traits) if self.model.joint else 1)
+
+    @property
+    def _further_terms(self) -> int:
+        model = self.model
+        return bool(model.polygenic) + model.dominance + model.maternal + (not model.named.relationship)

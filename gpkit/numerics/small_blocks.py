@@ -1,0 +1,22 @@
+"""Sparse matrices that fall into many small, unconnected blocks."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+
+def whitening_of(matrix: Any) -> tuple[Any, float]:
+    """A sparse A with A'A = the inverse of a positive definite matrix, and that matrix's log-determinant."""
+    matrix, block = matrix.tocsr(), connected_components(matrix, directed=False)[1]
+    order, sizes = np.argsort(block, kind="stable"), np.bincount(block)
+    parts, log_determinant = [], 0.0
+    for size in np.unique(sizes):
+        members = order[sizes[block[order]] == size].reshape(-1, size)
+        rows, columns = np.repeat(members, size, axis=1).ravel(), np.tile(members, size).ravel()
+        factors = np.linalg.cholesky(matrix[rows, columns].reshape(-1, size, size))
+        log_determinant += 2 * float(np.log(factors.diagonal(axis1=1, axis2=2)).sum())
+        parts.append((np.linalg.inv(factors).ravel(), rows, columns))
+    values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    return sparse.csr_array((values, (rows, columns)), matrix.shape), log_determinant

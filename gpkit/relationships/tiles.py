@@ -1,0 +1,86 @@
+"""A relationship matrix as a stream of rows, made in bands, for matrices that do not fit in memory."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpkit.numerics import products
+from gpkit.numerics.arrays import Floats, Integers
+from gpkit.numerics.packed import Calls
+from gpkit.relationships.interface import Relationship
+from gpkit.runtime import cluster
+from gpkit.runtime.budget import spans
+from gpkit.runtime.progress import step
+
+TILE = 4096  # columns; and the most rows of a band
+LEAST_ROWS = 128
+
+
+def part_rows(animals: int, index: int, count: int) -> slice:
+    """Of part `index`, counted from 1. The parts have about equal shares of the lower triangle."""
+    first, last = (round(animals * math.sqrt(own / count)) for own in (index - 1, index))
+    return slice(first, last)
+
+
+def band_bytes(rows: int, animals: int, markers: int) -> int:
+    """A band, the one before it, and what a tile's products take."""
+    return 16 * rows * animals + (rows + min(TILE, animals)) * (16 * rows + markers)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Some rows of a matrix."""
+
+    rows: slice
+    band: int  # rows at a time
+
+    def of(self, relationship: Relationship, added: float, whole: bool) -> Iterator[Floats]:
+        """Up to the diagonal, to which something is `added`, or the `whole` of each."""
+        for index, row in self._stream("Relationships", relationship, whole):
+            row[index] += added
+            yield row if whole else row[: index + 1]
+
+    def shared_missing(self, calls: Calls) -> Iterator[Floats]:
+        """Up to the diagonal, the markers that both animals lack."""
+        return (row[: index + 1] for index, row in self._stream("Marker counts", _Gaps(calls), False))
+
+    def _stream(
+        self, title: str, source: "Relationship | _Gaps", whole: bool
+    ) -> Iterator[tuple[int, Floats]]:
+        starts = range(self.rows.start, self.rows.stop, self.band)
+        bands = [slice(start, min(start + self.band, self.rows.stop)) for start in starts]
+        with step(title, len(bands)) as advance:
+            for span, band in zip(bands, cluster.spread(_band, (source, whole), bands), strict=True):
+                yield from enumerate(band, span.start)
+                advance()
+
+
+def _band(shared: "tuple[Relationship | _Gaps, bool]", rows: slice) -> Floats:
+    source, whole = shared
+    own = source.select(np.arange(rows.start, rows.stop))
+    out = np.empty((len(own), len(source) if whole else rows.stop))
+    out[:, rows] = own.matrix()
+    for first, last in ((0, rows.start), (rows.stop, out.shape[1])):
+        for span in spans(last - first, TILE):
+            columns = first + np.arange(span.start, span.stop)
+            out[:, columns[0] : columns[-1] + 1] = own.cross(source.select(columns))  # type: ignore[arg-type]
+    return out
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    calls: Calls
+
+    def __len__(self) -> int:
+        return self.calls.animals
+
+    def select(self, animals: Integers) -> "_Gaps":
+        return _Gaps(self.calls.select_animals(animals))
+
+    def matrix(self) -> Floats:
+        return products.shared_missing(self.calls)
+
+    def cross(self, other: "_Gaps") -> Floats:
+        return products.cross(products.gaps_of(self.calls), products.gaps_of(other.calls))

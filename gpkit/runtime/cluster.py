@@ -1,0 +1,155 @@
+"""Spreading work over Dask's workers. Without a cluster, the same calls run in this process."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from gpkit.runtime import budget
+from gpkit.runtime.errors import GpkitError
+from gpkit.runtime.progress import log
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+ATTEMPTS = 4
+WAIT_SECONDS = 120  # for a worker, once all are gone
+
+_client: ContextVar[Any] = ContextVar("client", default=None)
+_one_task = threading.Lock()  # a task has all of its worker's threads and memory
+
+
+@contextmanager
+def using(client: Any) -> Iterator[None]:
+    token = _client.set(client)
+    try:
+        yield
+    finally:
+        _client.reset(token)
+
+
+def workers() -> dict[str, dict[str, Any]]:
+    """By address; none without a cluster."""
+    if not (client := _client.get()):
+        return {}
+    while not (found := client.scheduler_info(n_workers=-1)["workers"]):
+        try:
+            client.wait_for_workers(1, WAIT_SECONDS)
+        except TimeoutError:
+            raise GpkitError(f"The cluster has had no worker for {WAIT_SECONDS} s. See their logs.") from None
+    return dict(sorted(found.items()))
+
+
+@dataclass
+class _Parcel:
+    """Tells Dask the size, by which it keeps the tasks beside their data."""
+
+    value: Any
+    size: int
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+
+class Resident(Generic[Item]):
+    """A value that is sent to a worker once, and again only if that worker is lost."""
+
+    def __init__(self, value: Item, size: int = 0, home: int | None = None) -> None:
+        """`home` numbers its worker. Without one, it goes to all."""
+        self.value, self._size, self._home = value, size, home
+        self._future: Any = None
+
+    def placed(self) -> Any:
+        if self._future is None or self._future.status != "finished":
+            homes = list(workers())
+            where = {"broadcast": True} if self._home is None else {"workers": homes[self._home % len(homes)]}
+            self._future = _client.get().scatter(_Parcel(self.value, self._size), hash=False, **where)
+        return self._future
+
+
+def spread(
+    work: Callable[[Shared, Item], Result],
+    shared: Shared,
+    items: Iterable[Item | Resident[Item]],
+    memory: float = 0,
+) -> Iterator[Result]:
+    """work(shared, item) for each item, in order. Each takes this `memory`, which the workers must have."""
+    found = workers()
+    if found and memory > (least := min(own["memory_limit"] or memory for own in found.values())):
+        sizes = map(budget.size_text, (memory, least))
+        log.warning("This step needs %s, and a worker has only %s. It runs in this process.", *sizes)
+        found = {}
+    if not found:
+        yield from (work(shared, own.value if isinstance(own, Resident) else own) for own in items)
+        return
+    common, running = Resident(shared), deque[_Task]()
+    for item in items:
+        running.append(_Task(work, common, item))
+        if len(running) > 2 * len(found):  # results wait in memory until their turn
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+def each(
+    work: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item], memory: float
+) -> Iterator[Result]:
+    """The same for whole fits, of which a single one gains nothing by travelling."""
+    return spread(work, shared, items, memory) if len(items) > 1 else (work(shared, own) for own in items)
+
+
+class _Task:
+    def __init__(self, work: Callable[[Any, Any], Any], shared: Resident[Any], item: Any) -> None:
+        self.work, self.shared, self.item = work, shared, item
+        self.future: Any = None
+        with suppress(CancelledError, OSError, TimeoutError):  # a worker was lost just now
+            self.future = self._submitted()
+
+    def _submitted(self) -> Any:
+        item = self.item.placed() if isinstance(self.item, Resident) else _Parcel(self.item, 0)
+        arguments = self.work, self.shared.placed(), item, budget.current().memory
+        return _client.get().submit(_on_worker, *arguments, pure=False)
+
+    def result(self) -> Any:
+        """Dask repeats a lost task by itself, but not the sending of its data."""
+        from distributed import KilledWorker
+
+        for _ in range(ATTEMPTS):
+            try:
+                result, messages = (self.future or self._submitted()).result()
+            except (CancelledError, OSError, TimeoutError):
+                log.info("A worker was lost. Its share goes to the others.")
+                self.future = None
+            except KilledWorker:
+                break
+            else:
+                for level, message in messages:
+                    log.log(level, "%s", message)
+                return result
+        raise GpkitError("The cluster keeps losing workers. Give them more memory or time; see their logs.")
+
+
+def _on_worker(
+    work: Callable[[Any, Any], Any], shared: _Parcel, item: _Parcel, memory: int
+) -> tuple[Any, list[tuple[int, str]]]:
+    """With the run's own budget of memory, so that it makes the choices that one process would."""
+    from distributed import get_worker
+
+    messages: list[tuple[int, str]] = []
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append((record.levelno, record.getMessage()))
+
+    with _one_task, budget.limited_to(get_worker().state.nthreads, memory):
+        log.addHandler(keeper := Keeper())
+        try:
+            return work(shared.value, item.value), messages
+        finally:
+            log.removeHandler(keeper)

@@ -1,0 +1,103 @@
+"""Reliabilities from the preconditioner's model, calibrated on exact ones; see model/approximation.py."""
+
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from gpkit.model.approximation import BAND_ANIMALS, Approximation, Calibration, Uncertainty, rest_of, squares
+from gpkit.model.predictor import Basis
+from gpkit.numerics.arrays import Flags, Floats, Integers
+from gpkit.runtime.budget import spans
+from gpkit.solvers.free.likelihood import Solver
+from gpkit.solvers.free.preconditioner import Preconditioner
+from gpkit.solvers.free.workspace import Workspace
+
+SAMPLE = 48
+TOLERANCE = 1e-2  # a reliability's error is about its square
+PENALTY = 3e-3  # on the coefficients, for samples that do not settle all three
+
+
+class Reliabilities(NamedTuple):
+    """For one row of S."""
+
+    values: Floats  # of all genotyped animals
+    approximation: Approximation
+    error: float  # the root mean square, in the sample
+
+
+def reliabilities(solver: Solver, space: Workspace) -> list[Reliabilities]:
+    errors = _error_roots(solver.preconditioner)
+    found = []
+    for row, own in enumerate(_uncertainties(solver.preconditioner, space, errors)):
+        sample = _sample(own, space.diagonal > 1e-9 * space.diagonal.max())
+        calibration, error = _calibrated(own.select(sample), _exact(solver, space, row, sample))
+        approximation = Approximation(space.lens.whitening, errors[row], calibration)
+        found.append(Reliabilities(own.reliabilities(calibration), approximation, error))
+    return found
+
+
+def _error_roots(near: Preconditioner) -> list[Basis]:
+    """E for each row of S, in units of that row's standard deviation."""
+    blocks = near.inverse_root.reshape(near.width, near.rows, -1)
+    directions = near.root / np.sqrt(near.s.diagonal())[:, None]
+    return [Basis.of(np.einsum("ijk,j->ik", blocks, own), lower=True) for own in directions]
+
+
+def _uncertainties(near: Preconditioner, space: Workspace, errors: list[Basis]) -> list[Uncertainty]:
+    """For each row of S."""
+    sketch, count, deviations = near.sketch, len(space.diagonal), np.sqrt(near.s.diagonal())
+    others = np.setdiff1d(np.arange(count), sketch.animals)
+    bands = chain(
+        ((sketch.animals[own], sketch.features[own]) for own in spans(len(sketch.animals), BAND_ANIMALS)),
+        ((others[own], features) for own, features in space.lens.bands(space.relationship, others)),
+    )
+    captured, of_core = np.empty(count), np.empty((count, near.rows, near.rows))
+    for animals, features in bands:
+        roots = [own.times(features) for own in errors]
+        captured[animals] = squares(features)
+        of_core[animals] = np.array([[np.einsum("ij,ij->i", a, b) for a in roots] for b in roots]).T
+    own, rest = np.zeros(of_core.shape), rest_of(space.diagonal, captured)
+    own[sketch.animals] = near.own_information * np.outer(deviations, deviations)
+    of_rest, identity = rest[:, None, None] * (near.s / np.outer(deviations, deviations)), np.eye(near.rows)
+    left = identity - of_rest @ own  # of an error, after the animal's records have told of its rest
+    with_own = (left @ of_core @ left.mT + left @ of_rest).diagonal(axis1=1, axis2=2).T
+    without = np.linalg.solve(identity - (1 - 1e-6) * of_core @ own, of_core).diagonal(axis1=1, axis2=2).T
+    without = np.where((without > 0) & (without < captured), without, captured)
+    recorded = own.any(axis=(1, 2)) & (rest > 0)
+    information = 1 / np.maximum(with_own, 1e-12) - 1 / np.maximum(without + rest, 1e-12)
+    return [
+        Uncertainty(captured, rest, error, np.maximum(gain, 0) * recorded)
+        for error, gain in zip(without, information, strict=True)
+    ]
+
+
+def _sample(own: Uncertainty, usable: Flags) -> Integers:
+    """Animals with and without records alike, each from the worst predicted to the best."""
+    kinds = [np.flatnonzero(usable & ((own.information > 0) == recorded)) for recorded in (False, True)]
+    ranked = [
+        animals[np.argsort(own.odds[animals] * own.share[animals])] for animals in kinds if len(animals)
+    ]
+    places = (np.linspace(0, len(own) - 1, SAMPLE // len(ranked)).round().astype(int) for own in ranked)
+    return np.unique(np.concatenate([own[chosen] for own, chosen in zip(ranked, places, strict=True)]))
+
+
+def _exact(solver: Solver, space: Workspace, row: int, sample: Integers) -> Floats:
+    """c'P c over the variance, with c an animal's covariances with the records."""
+    ((level, part, loading),) = solver.problem.terms[0].slots
+    columns = space.relationship.cross(space.relationship.select(sample))
+    covariances = columns[level] * (loading * solver.s[part, row] / np.sqrt(solver.s[row, row]))[:, None]
+    return np.einsum("ij,ij->j", covariances, solver.solve(covariances, TOLERANCE)) / space.diagonal[sample]
+
+
+def _calibrated(sample: Uncertainty, exact: Floats) -> tuple[Calibration, float]:
+    def calibration(coefficients: Floats) -> Calibration:
+        a, b, c = coefficients.tolist()
+        return Calibration(a, b + 1, c, float(sample.odds.min()), float(sample.share.min()))
+
+    def misses(coefficients: Floats) -> Floats:
+        return np.append(sample.reliabilities(calibration(coefficients)) - exact, PENALTY * coefficients)
+
+    best = least_squares(misses, [-2.0, 0.0, 0.0])
+    return calibration(best.x), float(np.sqrt(np.square(best.fun[:-3]).sum() / max(len(exact) - 3, 1)))

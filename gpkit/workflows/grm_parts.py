@@ -1,0 +1,110 @@
+"""build-grm --part and --merge"""
+
+import hashlib
+import shutil
+from contextlib import ExitStack
+from typing import BinaryIO
+
+import numpy as np
+
+from gpkit.formats.matrix_parts import JOINED, Part, checksum, parts_under
+from gpkit.formats.saved import SUMMARY
+from gpkit.numerics.arrays import Array
+from gpkit.relationships.genomic import Genomic
+from gpkit.relationships.interface import Relationship
+from gpkit.runtime.errors import InputError
+from gpkit.runtime.outputs import with_suffix
+from gpkit.runtime.progress import log, step
+from gpkit.runtime.version import __version__
+from gpkit.workflows.cohort import Cohort
+from gpkit.workflows.options.models import GrmOptions
+from gpkit.workflows.run import Run
+
+COPIED = (".qc.tsv", ".inbreeding.tsv")  # the same in every part
+
+
+def fingerprint(options: GrmOptions, cohort: Cohort, relationship: Relationship) -> str:
+    """From the data as they are used, so that it holds on any node and under any path."""
+    arrays: list[Array] = []
+    if isinstance(relationship, Genomic):
+        coded = relationship.coded
+        arrays += [coded.calls.packed, coded.group, coded.fill.round(9), coded.centre.round(9)]
+    else:
+        from gpkit.relationships.pedigreed import Pedigreed
+
+        assert isinstance(relationship, Pedigreed)
+        arrays += [relationship.ancestry.pedigree.parents, relationship.places]
+    settings = __version__, options.kind, options.add_diagonal, options.no_inbreeding
+    digest = hashlib.sha256(repr((settings, cohort.ids.tolist(), cohort.families.tolist())).encode())
+    for array in arrays:
+        for band in np.array_split(array, 64):
+            digest.update(np.ascontiguousarray(band).data)
+    return digest.hexdigest()
+
+
+def is_done(options: GrmOptions, matrix: str, run: Run) -> bool:
+    part = Part.read(options.out)
+    if part and part.matrix == matrix and part.is_intact():
+        log.info("%s is complete and of these same inputs, so it stays as it is.", options.out)
+        with_suffix(options.out, SUMMARY).touch()  # the merge goes by the latest part
+        run.summary |= part.summary
+        run.publishes = False
+    return not run.publishes
+
+
+def describe(options: GrmOptions, matrix: str, rows: slice, run: Run) -> None:
+    assert options.part
+    written = [suffix for suffix in JOINED if suffix in run.outputs.suffixes]
+    run.summary["part"] = {
+        "index": options.part[0],
+        "count": options.part[1],
+        "rows": [rows.start + 1, rows.stop],
+        "matrix": matrix,
+        "checksums": {suffix: checksum(run.outputs.path(suffix)) for suffix in written},
+    }
+
+
+def merge(options: GrmOptions, run: Run) -> dict[str, object]:
+    """The part that was finished last tells which matrix is meant. Returns the figures of that."""
+    found = list(parts_under(options.out))
+    if not found:
+        raise InputError(f"There is no finished part of {options.out}. Build them with --part 1/N and so on.")
+    last = max(found, key=lambda own: own.finished)
+    parts = sorted((own for own in found if own.count == last.count), key=lambda own: own.index)
+    faults = {
+        "Missing": sorted(set(range(1, last.count + 1)) - {own.index for own in parts}),
+        f"Of other data or options than part {last.index}": [
+            own.index for own in parts if own.matrix != last.matrix
+        ],
+    }
+    with ExitStack() as files, step("Merging", len(parts)) as advance:
+        copies: dict[str, BinaryIO] = {}
+        if not any(faults.values()) and not options.dry_run:
+            copies = {
+                suffix: files.enter_context(run.outputs.path(suffix).open("wb")) for suffix in last.checksums
+            }
+        damaged = faults["Damaged"] = []
+        for part in parts:
+            damaged += [] if part.is_intact(copies) else [part.index]
+            advance()
+    if any(faults.values()):
+        listed = " ".join(f"{fault}: {_ranges(own)}." for fault, own in faults.items() if own)
+        redo = _ranges(sorted({index for own in faults.values() for index in own}))
+        raise InputError(
+            f"The {last.count} parts of {options.out} cannot be merged. {listed} Run --part I/{last.count} "
+            f"again for I in {redo}, or for all: parts that are right are not redone."
+        )
+    for suffix in COPIED:
+        if (path := with_suffix(last.prefix, suffix)).is_file():
+            shutil.copyfile(path, run.outputs.path(suffix))
+    run.publishes = not options.dry_run
+    run.summary |= {key: last.summary[key] for key in ("counts", "quality_control") if key in last.summary}
+    run.summary["merged"] = {"parts": last.count, "matrix": last.matrix, "inputs": last.summary["inputs"]}
+    log.info("All %d parts are there and agree. Once merged, they can be deleted.", last.count)
+    return dict(last.summary["matrix"])
+
+
+def _ranges(numbers: list[int]) -> str:
+    """As sbatch --array takes them."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return ",".join(f"{own[0]}-{own[-1]}" if len(own) > 1 else str(own[0]) for own in runs)

@@ -1,0 +1,115 @@
+"""Whether build-grm forms its matrix in memory or streams it in tiles, and what either takes."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpkit.analysis.planning import DENSE_PRODUCTS, Route, block_seconds, reading_seconds
+from gpkit.model.spec import Model
+from gpkit.relationships.genomic import Genomic
+from gpkit.relationships.tiles import LEAST_ROWS, TILE, Tiles, band_bytes, part_rows
+from gpkit.runtime import cluster
+from gpkit.runtime.budget import fits_in_memory, require_memory, size_text
+from gpkit.runtime.errors import InputError
+from gpkit.runtime.progress import log
+from gpkit.workflows.cohort import Cohort
+from gpkit.workflows.options.models import GrmOptions
+from gpkit.workflows.plans import entry, needs, show_routes
+from gpkit.workflows.run import Run
+
+ENTRY_BYTES = {"gcta": 8, "rel": 12, "npy": 16, "asreml": 26, "blupf90": 26}  # of the lower triangle
+WRITTEN_BYTES = {"gcta": 3e8, "npy": 3e8}  # a second; text is written at TEXT_BYTES
+TEXT_BYTES = 3e7
+
+
+def can_tile(options: GrmOptions, model: Model) -> bool:
+    return model.named.relationship in ("genomic", "pedigree") and not options.inverse
+
+
+@dataclass(frozen=True)
+class GrmPlan:
+    options: GrmOptions
+    model: Model
+    cohort: Cohort
+    animals: int  # 0 for a sparse inverse
+
+    def chosen(self, run: Run) -> Tiles | None:
+        route = self._best or (self._in_memory if self._tiled.obstacle else self._tiled)
+        require_memory(route.memory, f"The matrix of {self.animals:,} animals")
+        free = shutil.disk_usage(run.outputs.folder).free
+        if free < self._disk * (1 if self._genomic and set(self._layouts) <= set(WRITTEN_BYTES) else 1 / 6):
+            raise InputError(
+                f"The files take about {size_text(self._disk)}, and {self.options.out.parent} has only "
+                f"{size_text(free)} free. Choose another --out."
+            )
+        run.summary["plan"] = [entry(self.options.kind, route)]
+        log.info("Plan: %s, %s, and %s of disk", route.solver, needs(route), size_text(self._disk))
+        return Tiles(self._rows, self._band) if route is self._tiled else None
+
+    def show(self, run: Run) -> None:
+        routes = [(self.options.kind, own, own is self._best) for own in (self._in_memory, self._tiled)]
+        show_routes(routes, run, f"The files take about {size_text(self._disk)} of disk.")
+
+    @property
+    def _best(self) -> Route | None:
+        routes = (self._tiled, self._in_memory) if cluster.workers() else (self._in_memory, self._tiled)
+        return next((own for own in routes if own.possible), None)
+
+    @cached_property
+    def _in_memory(self) -> Route:
+        genomic, named = self._genomic, self.model.named
+        copies = 2 if genomic and not genomic.coded.calls.complete else 1
+        memory = self.cohort.held_bytes + (44 if named.form else 8 * copies) * self.animals**2
+        cubes = self.animals**3 / 2 * self.options.inverse
+        if genomic and named.relationship == "single-step":
+            memory, cubes = max(memory, 36 * len(genomic) ** 2), cubes + len(genomic) ** 3
+        seconds = self._seconds(1) + cubes / DENSE_PRODUCTS
+        return Route("in memory", memory, seconds, obstacle="has no --part" if self.options.part else "")
+
+    @cached_property
+    def _tiled(self) -> Route:
+        obstacle = "" if can_tile(self.options, self.model) else "serves only G and A, without --inverse"
+        passes = len(self._layouts) + ("npy" in self._layouts)
+        return Route("in tiles", self._memory(self._band), self._seconds(1.2 * passes), obstacle=obstacle)
+
+    @cached_property
+    def _band(self) -> int:
+        rows = (self._rows.stop - self._rows.start) // max(4 * len(cluster.workers()), 1)
+        sizes = range(min(TILE, (rows // LEAST_ROWS + 1) * LEAST_ROWS), 0, -LEAST_ROWS)
+        return next((own for own in sizes if fits_in_memory(self._memory(own))), LEAST_ROWS)
+
+    def _memory(self, band: int) -> int:
+        markers, waiting = self._genomic.feature_count if self._genomic else 0, len(cluster.workers())
+        columns = self.animals if "npy" in self._layouts else self._rows.stop
+        return (
+            self.cohort.held_bytes + band_bytes(band, columns, markers) + 8 * band * columns * bool(waiting)
+        )
+
+    def _seconds(self, passes: float) -> float:
+        writing = sum(ENTRY_BYTES[own] / WRITTEN_BYTES.get(own, TEXT_BYTES) for own in self._layouts)
+        seconds = self._entries * writing
+        if genomic := self._genomic:
+            entries = self._entries if self.animals == len(genomic) else len(genomic) ** 2 / 2
+            seconds += reading_seconds(genomic) + passes * block_seconds(genomic, entries)
+        return seconds
+
+    @property
+    def _genomic(self) -> Genomic | None:
+        own = self.cohort.relationship
+        return own if isinstance(own, Genomic) and self.model.named.relationship != "pedigree" else None
+
+    @property
+    def _layouts(self) -> list[str]:
+        return list(dict.fromkeys(self.options.format))
+
+    @property
+    def _rows(self) -> slice:
+        return part_rows(self.animals, *(self.options.part or (1, 1)))
+
+    @property
+    def _entries(self) -> int:
+        return (self._rows.stop**2 - self._rows.start**2) // 2
+
+    @property
+    def _disk(self) -> int:
+        return self._entries * sum(ENTRY_BYTES[own] for own in self._layouts)
