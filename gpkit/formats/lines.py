@@ -5,15 +5,15 @@ import gzip
 import io
 import sys
 import zlib
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpkit.data.labels import texts
 from gpkit.formats.text import unreadable
 from gpkit.numerics.arrays import Texts
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import InputError, printable
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -23,7 +23,9 @@ else:
 Lines = Iterator[tuple[int, bytes]]  # the number of each, and its bytes without the line end
 
 LONGEST_LINE = 2**28
+TITLE_LINES = 8
 BUFFER_BYTES = 2**20
+PIECE_BYTES = 2**19
 # Only the same bytes over and over shrink to less than this.
 MOST_BYTES_PER_BYTE = 900
 MOST_LINES_PER_BYTE = 4
@@ -34,22 +36,34 @@ GZIP_START, ZSTD_START = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 
 def lines_of(path: Path) -> Lines:
     """Those that are not blank."""
+    for number, line in _parts(path, 0):
+        if not line.isspace():
+            yield number, line.rstrip(b"\r\n")
+
+
+def pieces_of(path: Path) -> Lines:
+    """Many whole lines at a time, with their line ends, and the number of the first."""
+    for number, piece in _parts(path, PIECE_BYTES):
+        yield number, piece if piece.endswith(b"\n") else piece + b"\n"
+
+
+def _parts(path: Path, least_bytes: int) -> Lines:
+    """Each runs to the first line end after so many bytes."""
     try:
         with path.open("rb", buffering=BUFFER_BYTES) as raw:
-            file, size, next_check = _unpacked(raw), 0, BYTES_PER_CHECK
-            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), b""), 1):
-                size += len(line)
-                if size > next_check or not number % LINES_PER_CHECK:
-                    next_check = size + BYTES_PER_CHECK
+            file, number, size = _unpacked(raw), 1, 0
+            checked_size = checked_lines = 0
+            while part := file.read(least_bytes) + file.readline(LONGEST_LINE + 1):
+                size += len(part)
+                if size > checked_size + BYTES_PER_CHECK or number > checked_lines + LINES_PER_CHECK:
+                    checked_size, checked_lines = size, number
                     _check_growth(path, number, size, raw.tell() if raw.seekable() else size)
-                if len(line) > LONGEST_LINE:
+                if len(part) > LONGEST_LINE:
                     raise line_error(
                         path, number, f"it is over {LONGEST_LINE >> 20} MB long, which is the limit"
                     )
-                if number == 1:
-                    line = _first(path, line)
-                if not line.isspace():
-                    yield number, line.rstrip(b"\r\n")
+                yield number, _first(path, part) if number == 1 and not least_bytes else part
+                number += part.count(b"\n") if least_bytes else 1
     except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
         raise unreadable(path, error) from error
 
@@ -59,6 +73,17 @@ def first_line(path: Path, lines: Lines, comment: bytes | None = None) -> tuple[
         if not (comment and line.startswith(comment)):
             return number, line
     raise InputError(f"{path} is empty.")
+
+
+def from_header(path: Path, is_header: Callable[[bytes], object]) -> Lines:
+    """Without the titles that a spreadsheet may have above it. All lines, if no early one is a header."""
+    lines = lines_of(path)
+    early = []
+    for number, line in islice(lines, TITLE_LINES):
+        if is_header(line):
+            return chain([(number, line)], lines)
+        early.append((number, line))
+    return chain(early, lines)
 
 
 def decoded(path: Path, names: list[bytes], encoding: str | None) -> Texts:
@@ -76,7 +101,7 @@ def split_names(path: Path, joined: bytes | bytearray, encoding: str | None) -> 
 
 def shown(cell: bytes) -> str:
     """For a message."""
-    return repr(cell[:40])[2:-1]
+    return printable(cell[:40].decode(errors="backslashreplace"))
 
 
 def line_error(path: Path, number: int, complaint: str) -> InputError:

@@ -24,7 +24,7 @@ from gpkit.reports import tables
 from gpkit.reports.overview import NOT_INHERITED, Overview, best_animals, fit_overview
 from gpkit.runtime.progress import log, step
 from gpkit.workflows.options.models import FitOptions
-from gpkit.workflows.plans import announce, show_plans
+from gpkit.workflows.routes import announce, show_plans
 from gpkit.workflows.run import Run
 from gpkit.workflows.study import Study, models_of, read_study
 
@@ -45,7 +45,7 @@ class Results:
 
     def add(self, evaluation: Evaluation, evaluator: Evaluator) -> None:
         self.fits += evaluation.fits
-        self.values.append(evaluation.values())
+        self.values.append(evaluation.values(np.arange(len(evaluator.population))))
         self.effects |= evaluation.marker_effects()
         self.parts.append(Part(_stored_terms(evaluation), evaluation.predictors))
         names = {term: own.name for term, own in evaluation.terms.items()}

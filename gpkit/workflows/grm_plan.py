@@ -14,7 +14,7 @@ from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log
 from gpkit.workflows.cohort import Cohort
 from gpkit.workflows.options.models import GrmOptions
-from gpkit.workflows.plans import entry, needs, show_routes
+from gpkit.workflows.routes import entry, needs, show_routes
 from gpkit.workflows.run import Run
 
 ENTRY_BYTES = {"gcta": 8, "rel": 12, "npy": 16, "asreml": 26, "blupf90": 26}  # of the lower triangle

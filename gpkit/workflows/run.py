@@ -42,6 +42,7 @@ class Run:
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
         self.writing: list[Future[None]] = []
         self.publishes = True  # False leaves the prefix as it is
+        self.verdict: GpkitError | None = None  # raised once the results are written
         self._background = background
 
     def reads(self, path: Path) -> Path:
@@ -56,6 +57,10 @@ class Run:
         if file not in self.inputs:
             self.inputs[file] = self._background.submit(_fingerprint, file)
         return path
+
+    def digest(self, path: Path) -> str | None:
+        """The SHA-256 of a file that may not become an input."""
+        return _fingerprint(path)["sha256"]
 
     def write(self, name: str, columns: Columns) -> None:
         suffix = f".{name}.tsv"

@@ -24,7 +24,7 @@ from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log, muted, step
 from gpkit.workflows.options.validation import ValidateOptions
-from gpkit.workflows.plans import announce, show_plans
+from gpkit.workflows.routes import announce, show_plans
 from gpkit.workflows.run import PAGE, Run
 from gpkit.workflows.study import Study, models_of, read_study
 

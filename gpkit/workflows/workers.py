@@ -1,6 +1,7 @@
 """Joining a Dask cluster, or starting one through a batch system."""
 
 import logging
+import os
 import re
 import shutil
 import tempfile
@@ -158,7 +159,7 @@ def _tls(folder: Path) -> dict[str, Any]:
     made, files = Security.temporary(), {}
     for name, text in (("key", made.tls_client_key), ("cert", made.tls_client_cert)):
         descriptor, files[name] = tempfile.mkstemp(dir=folder)
-        with open(descriptor, "w") as file:
+        with os.fdopen(descriptor, "w") as file:
             file.write(text)
     roles = {
         f"tls_{role}_{name}": files[name] for role in ("client", "scheduler", "worker") for name in files
