@@ -107,3 +107,12 @@ def test_single_step_on_dosages_from_two_batches(tmp_path, population):
     fit = fitted(flock, **options)
     given = {"geno": geno[::-1], "animals": flock.pheno(), "pedigree": flock.pedigree(), "no_qc": True}
     assert_same_values(gpkit.predict(fit.files[".model"], **given, out=tmp_path / "new"), fit, 1e-4)
+
+
+def test_a_trial_and_dominance_on_dosages(herd):
+    geno, options = files.vcf(herd.folder, blurred(herd), herd.ids, "DS"), {"environment": "line"}
+    built = gpkit.build_grm(geno=geno, no_qc=True, format="npy", out=herd.folder / "m")
+    stored = fitted(herd, geno=None, grm=built.files[".npy"], out="stored", **options)
+    assert_same_values(fitted(herd, geno=geno, **options), stored, 1e-3)
+    with pytest.raises(gpkit.InputError, match="--hard-calls"):
+        fitted(herd, geno=geno, dominance=True)

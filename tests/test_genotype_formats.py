@@ -1,15 +1,13 @@
 """Each format gives the genotypes that were written, or a refusal."""
 
 import gzip
-from contextlib import suppress
 
 import genotype_files as files
 import numpy as np
 import pytest
+from damage import survives
 from genotype_files import WRITERS, assert_same_values, counts_of, fitted, read, run, write
 from herds import make_herd
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpkit
@@ -260,59 +258,17 @@ def test_limits(herd, monkeypatch, module, limit):
         fitted(herd, geno=files.vcf(herd.folder, herd.counts, herd.ids))
 
 
-DAMAGE = st.lists(
-    st.tuples(
-        st.floats(0, 1),
-        st.sampled_from([0, 1, 1, 2, 5, 10**6]),
-        st.sampled_from([bytes([own]) for own in b'\t\n\r ,;:/|._"#-0129eAN\0\xff'] + [b""] * 5)
-        | st.binary(max_size=4),
-    ),
-    min_size=1,
-    max_size=3,
-)
-
-
-def survives(paths, work):
-    """Whichever of the files is damaged, the work ends in a result or an InputError."""
-    originals = {path: path.read_bytes() for path in paths}
-
-    @settings(max_examples=60)
-    @given(st.sampled_from(paths), DAMAGE)
-    def attempt(path, damage):
-        data = originals[path]
-        for share, length, insert in damage:
-            place = int((share * 7919) % 1 * len(data))
-            data = data[:place] + insert + data[place + length :]
-        path.write_bytes(data)
-        with suppress(InputError):
-            work()
-        path.write_bytes(originals[path])
-
-    attempt()
-
-
-def survives_reading(path):
-    def work():
-        genotypes = read(path)
-        assert genotypes.calls.unpack().shape == (len(genotypes.markers), len(genotypes.ids))
-        assert not (np.abs(counts_of(genotypes) - 1) > 1).any()
-
-    survives(files.format_of(path).files(path), work)
-
-
-@pytest.mark.parametrize("name", WRITERS)
-def test_damaged_text(tmp_path, name):
-    herd = make_herd(tmp_path, 5, 6, missing=0.1)
-    survives_reading(WRITERS[name](tmp_path, herd.counts, herd.ids))
-
-
-@pytest.mark.parametrize(
-    ("name", "commands"), [own for own in CONVERSIONS if own[0].endswith(("bed", "pgen", "bcf", "gz"))]
-)
-def test_damaged_binary_files(tmp_path, name, commands):
-    make_herd(tmp_path, 9, 12)
-    run(tmp_path, commands)
-    survives_reading(tmp_path / name)
+@pytest.mark.parametrize("name", ["vcf", "ped", "hapmap", "table", "finalreport"])
+def test_a_file_that_cannot_fit_is_refused_from_its_start(herd, monkeypatch, name):
+    monkeypatch.setattr(collecting, "BLOCK_CALLS", 1000)
+    monkeypatch.setattr(collecting, "CHECK_BYTES", 1000)
+    monkeypatch.setattr(lines, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(lines, "BUFFER_BYTES", 4096)
+    path = WRITERS[name](herd.folder, herd.counts, herd.ids)
+    with path.open("r+b") as file:
+        file.truncate(2**36)  # a hole, which takes no disk and would be a fault if it were reached
+    with pytest.raises(InputError, match=r"has over .* which is the limit|needs about"):
+        fitted(herd, geno=path, memory="1G")
 
 
 REL_SHAPES = ["", "square", "square0", "bin", "triangle bin", "square bin4", "triangle bin4", "square0 bin"]

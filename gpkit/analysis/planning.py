@@ -26,7 +26,7 @@ DENSE_PRODUCTS = 5e10  # the same by BLAS, and in a factorisation
 VECTOR_CALLS = 3e9  # calls a second, in a product of G with up to 16 vectors
 PEDIGREE_EQUATIONS = 1e4  # a second, for each evaluation of the likelihood
 
-CORE_SIZES = (4096, 3072, 2048, 1536, 1024, 768, 512)
+CORE_SIZES = (3072, 2048, 1536, 1024, 768, 512)
 CORE_EQUATIONS = 6144  # the core's animals times the traits that are fitted together
 
 

@@ -7,9 +7,10 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,8 @@ class Run:
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
         self.writing: list[Future[None]] = []
         self.publishes = True  # False leaves the prefix as it is
+        self._background, self.ended = background, Event()
         self.verdict: GpkitError | None = None  # raised once the results are written
-        self._background = background
 
     def reads(self, path: Path) -> Path:
         """Note an input, for the summary and so that no output replaces it."""
@@ -55,12 +56,12 @@ class Run:
                         f"The output {destination} would replace an input. Choose another --out."
                     )
         if file not in self.inputs:
-            self.inputs[file] = self._background.submit(_fingerprint, file)
+            self.inputs[file] = self._background.submit(_fingerprint, file, self.ended)
         return path
 
     def digest(self, path: Path) -> str | None:
         """The SHA-256 of a file that may not become an input."""
-        return _fingerprint(path)["sha256"]
+        return _fingerprint(path, self.ended)["sha256"]
 
     def write(self, name: str, columns: Columns) -> None:
         suffix = f".{name}.tsv"
@@ -104,8 +105,10 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         _kept_log() as lines,
         budget.limited_to(options.threads, options.memory) as limits,
         ThreadPoolExecutor(1) as background,
+        ExitStack() as at_end,
     ):
         run = Run(outputs, suffixes, background)
+        at_end.callback(run.ended.set)
         run.earlier = [suffix for suffix in _earlier_outputs(command, options.out) if suffix in suffixes]
         for destination in run.destinations:
             if destination.is_dir():
@@ -190,12 +193,14 @@ def _kept_log() -> Iterator[list[str]]:
         log.removeHandler(keeper)
 
 
-def _fingerprint(path: Path) -> dict[str, Any]:
+def _fingerprint(path: Path, ended: Event) -> dict[str, Any]:
+    """A run that fails or is stopped does not wait for it."""
     if not path.is_file():  # a pipe can be read only once
         return {"path": path, "bytes": None, "sha256": None}
     with path.open("rb") as file:
         digest = hashlib.sha256()
-        while block := file.read(2**23):  # large, since each one waits for the interpreter's lock
+        # Large blocks, since each one waits for the interpreter's lock.
+        while not ended.is_set() and (block := file.read(2**23)):
             digest.update(block)
         return {"path": path, "bytes": file.tell(), "sha256": digest.hexdigest()}
 

@@ -25,8 +25,7 @@ from gpkit.solvers.system import Method, Outcome, explained_for, taken
 
 NAME = "matrix-free, conjugate gradients"
 TOLERANCE = 1e-5
-ERROR_TOLERANCE = 1e-3
-MOST_ERRORS = 64  # fixed effects; each standard error takes a solution of its own
+MOST_ERRORS = 47  # fixed effects; each standard error takes a solution of its own
 
 
 @dataclass(frozen=True)
@@ -125,19 +124,24 @@ def solve(assembly: Assembly, sketch: Sketch, method: Method, seed: int) -> Solv
                 start = sketched_start(problem, sketch, first_guess(assembly), seed)
             found = estimated(solver, start, method.iterations, seed)
             outcome = found.outcome
-        projected = solver.at(outcome.solved_at).solve(problem.y, TOLERANCE)
+        projected, errors = _solutions(assembly, solver.at(outcome.solved_at), method.reliabilities)
         coefficients = solver.fixed.coefficients(problem.y - solver.covariance_times(projected))[:, 0]
-        errors = np.full(len(coefficients), np.nan)
-        if method.reliabilities and len(errors) <= MOST_ERRORS:
-            errors = _fixed_errors(assembly, solver)
     minus2logl, traces = (found.minus2logl, found.traces) if found else (np.nan, None)
     solution = Solution(outcome, minus2logl, projected[:, 0], traces, coefficients, errors, NAME)
     return Solved(assembly, solver, solution, found)
 
 
-def _fixed_errors(assembly: Assembly, solver: Solver) -> Floats:
-    """If c'y is the least-squares estimate of a coefficient, (c - P V c)'y is its best one."""
+def _solutions(assembly: Assembly, solver: Solver, with_errors: bool) -> tuple[Floats, Floats]:
+    """P y, and the standard errors of the fixed effects.
+
+    If c'y is the least-squares estimate of a coefficient, (c - P V c)'y is its best one.
+    """
+    problem = assembly.problem
+    if not with_errors or problem.fixed.shape[1] > MOST_ERRORS:
+        return solver.solve(problem.y, TOLERANCE), np.full(problem.fixed.shape[1], np.nan)
     transform = sparse.block_diag([own.design.transform for own in assembly.scalings]).toarray()
-    contrasts = assembly.problem.fixed @ solver.fixed.solve(transform.T)
-    contrasts -= solver.solve(solver.covariance_times(contrasts), ERROR_TOLERANCE)
-    return np.sqrt(np.maximum(np.einsum("ij,ij->j", contrasts, solver.covariance_times(contrasts)), 0))
+    contrasts = problem.fixed @ solver.fixed.solve(transform.T)
+    solved = solver.solve(np.hstack([problem.y, solver.covariance_times(contrasts)]), TOLERANCE)
+    contrasts -= solved[:, 1:]
+    variances = np.einsum("ij,ij->j", contrasts, solver.covariance_times(contrasts))
+    return solved[:, :1], np.sqrt(np.maximum(variances, 0))
