@@ -80,6 +80,8 @@ class Planner:
         )
 
     def best(self, solver: str) -> Route | None:
+        if solver != MATRIX_FREE and self.exact.possible:
+            return self.exact
         routes = [own for own, _ in self._open(solver)]
         hopeful = (own for own in routes if own.least_memory and fits_in_memory(own.least_memory))
         return next((own for own in routes if own.possible), None) or next(hopeful, None)
@@ -126,7 +128,12 @@ class Planner:
         held, equations = self.method.held_bytes, self._rows * len(self.relations.ids)
         genotyped = self.relations.genotyped * (self.model.named.relationship == "single-step")
         core = genotyped * (len(self.traits) if self.model.joint else 1)
-        memory = held + 2000 * equations + 16 * genotyped**2 + (58 if self.reml else 28) * core**2
+        memory = (
+            held
+            + (2000 if self.reml else 800) * equations
+            + 16 * genotyped**2
+            + (58 if self.reml else 28) * core**2
+        )
         seconds = (8 if self.reml else 1) * (core**3 / DENSE_PRODUCTS + equations / PEDIGREE_EQUATIONS)
         seconds = self.rounds * self._jobs * seconds + genotyped**3 / DENSE_PRODUCTS
         return Route(EXACT, memory, seconds, 1 + 36 * genotyped**2)

@@ -165,6 +165,8 @@ def _fitted(study: Study, models: list[Model], folds: list[Fold], sets: list[sch
     name = name if study.relations.genomic or study.relations.pedigree else "independent"
     plain = Model(name, MODELS[name], polygenic="independent" if study.options.error_variance else None)
     plain = replace(plain, gxe=GXE[0] if study.options.environment else None)
+    if not study.planner(plain).best(study.solver(plain)):  # the matrix-free solver has no polygenic part
+        plain = replace(plain, polygenic=None)
     covered = min(map(study.relations.covered, models))
     predictions, criteria, parameters, yardsticks = {}, {}, {}, None
     with step("Validation", len(models) * len(folds) * len(sets)) as advance:
