@@ -128,12 +128,7 @@ class Planner:
         held, equations = self.method.held_bytes, self._rows * len(self.relations.ids)
         genotyped = self.relations.genotyped * (self.model.named.relationship == "single-step")
         core = genotyped * (len(self.traits) if self.model.joint else 1)
-        memory = (
-            held
-            + (2000 if self.reml else 800) * equations
-            + 16 * genotyped**2
-            + (58 if self.reml else 28) * core**2
-        )
+        memory = held + (2000 if self.reml else 800) * equations + 16 * genotyped**2 + 58 * core**2
         seconds = (8 if self.reml else 1) * (core**3 / DENSE_PRODUCTS + equations / PEDIGREE_EQUATIONS)
         seconds = self.rounds * self._jobs * seconds + genotyped**3 / DENSE_PRODUCTS
         return Route(EXACT, memory, seconds, 1 + 36 * genotyped**2)

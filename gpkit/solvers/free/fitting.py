@@ -109,7 +109,8 @@ def with_core(fit: Fit, space: Workspace, found: Sequence[Reliabilities]) -> Fit
         "Reliabilities differ from a sample of exact ones by %s",
         some(f"{own:.3f}" for own in errors.values()),
     )
-    return replace(fit, core=space.lens.core, sampling={**fit.sampling, "reliability_error": errors})
+    sampling = {**fit.sampling, "core_animals": space.core_size, "reliability_error": errors}
+    return replace(fit, core=space.lens.core, sampling=sampling)
 
 
 def solve(assembly: Assembly, sketch: Sketch, method: Method, seed: int) -> Solved:
