@@ -70,6 +70,14 @@ def test_a_rate_out_of_reach_gives_the_lowest():
     assert pool.rate(Frontier(pool).within(lowest - 0.005)[1]) == pytest.approx(lowest, abs=1e-8)
 
 
+def test_the_floor():
+    pool = make_pool(5)
+    assert pool.floor() <= pool.rate(Frontier(pool).within(-1)[1])
+    centring = np.eye(24) - 1 / 24  # then equal contributions leave no drift but Mendelian sampling
+    pool = Pool(pool.index, centring @ pool.relationship @ centring, pool.sex, pool.cap)
+    assert pool.rate(pool.even) - 1e-6 < pool.floor() <= pool.rate(pool.even)
+
+
 def test_a_rate_that_does_not_bind_gives_the_best_of_each_sex():
     pool = make_pool(5)
     best = [own[pool.index[own].argmax()] for own in pool.sexes]
@@ -95,6 +103,18 @@ def test_contributions_are_feasible_and_beat_truncation(seed, limit, unit, ties)
     assert (c >= 0).all() and (c <= pool.cap).all() and plain_rate(pool, c) <= limit + 2e-8
     _, rate, gain = truncation_curve(pool)
     assert pool.gain(c) >= gain[rate <= limit].max() - 1e-6 * unit
+
+
+@pytest.mark.parametrize(("count", "markers"), [(60, 10), (60, 500), (20, 100)])  # 20 needs every female
+def test_every_trade_off_is_solved(count, markers):
+    """The optimum of a convex problem is where no other contributions have a lower slope."""
+    for seed in range(40):
+        frontier = Frontier(pool := make_pool(seed, count, 1 + seed % 2, (1, 0.1), markers))
+        for trade_off in np.geomspace(1e-3, 1e4, 15):
+            c = frontier.at(trade_off)
+            slope = 2 * pool.relationship @ c - trade_off * frontier.merit
+            assert slope @ (c - pool.filled(-slope)) < 1e-7 * (1 + trade_off)
+            assert c.sum() == pytest.approx(1, abs=1e-7)
 
 
 def test_the_curve_of_truncation():
