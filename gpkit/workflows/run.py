@@ -42,6 +42,7 @@ class Run:
         self.inputs: dict[Path, Future[dict[str, Any]]] = {}
         self.earlier: list[str] = []  # the suffixes that the last run under this prefix wrote
         self.writing: list[Future[None]] = []
+        self.publishes = True  # False leaves the prefix as it is
         self._background, self.ended = background, Event()
         self.verdict: GpkitError | None = None  # raised once the results are written
 
@@ -130,6 +131,9 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         log.debug("Started %s with %s", run.summary["started"], json.dumps(_plain(run.summary["options"])))
         yield run
 
+        if not run.publishes:
+            run.summary |= _plain(run.summary)
+            return
         for writing in run.writing:
             writing.result()
         run.summary["inputs"] = [fingerprint.result() for fingerprint in run.inputs.values()]

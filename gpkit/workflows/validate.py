@@ -24,6 +24,7 @@ from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log, muted, step
 from gpkit.workflows.options.validation import ValidateOptions
+from gpkit.workflows.routes import announce, show_plans
 from gpkit.workflows.run import PAGE, Run
 from gpkit.workflows.study import Study, models_of, read_study
 
@@ -67,6 +68,10 @@ def work(options: ValidateOptions, run: Run) -> None:
     sets = schemes.training_sets(options.training, study.cohort.animals.population, recorded)
     unplaced = checks & (study.cohort.animals.population == "")
     sets = [replace(own, members=own.members | unplaced) for own in sets]
+    rounds = len(folds) * len(sets) + 1
+    if options.dry_run:
+        return show_plans(study, models, run, rounds)
+    announce(study, models, run, rounds)
     log.info("Validating by %s", scheme)
     trials = _fitted(study, models, folds, sets)
 
@@ -174,6 +179,8 @@ def _fitted(study: Study, models: list[Model], folds: list[Fold], sets: list[sch
     name = name if study.relations.genomic or study.relations.pedigree else "independent"
     plain = Model(name, MODELS[name], polygenic="independent" if study.options.error_variance else None)
     plain = replace(plain, gxe=GXE[0] if study.options.environment else None)
+    if not study.planner(plain).best(study.solver(plain)):  # the matrix-free solver has no polygenic part
+        plain = replace(plain, polygenic=None)
     covered = min(map(study.relations.covered, models))
     predictions, criteria, parameters, yardsticks = {}, {}, {}, None
     with step("Validation", len(models) * len(folds) * len(sets)) as advance:
