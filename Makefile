@@ -9,7 +9,7 @@ demo: $(BIN)/gpkit
 	$(BIN)/gpkit predict --config configs/predict.yaml
 
 test: $(BIN)/pytest
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: $(BIN)/pytest
 	$(BIN)/ruff check .

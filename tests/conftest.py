@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -17,7 +18,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("quick")
-threadpool_limits(1)  # the definitions multiply small matrices, which threads only slow down
+# Tests run side by side on small matrices, so each gets one thread, as a scheduler would give it.
+threadpool_limits(1)
+os.environ["NSLOTS"] = "1"
 
 
 @pytest.fixture
@@ -27,7 +30,8 @@ def herd(tmp_path):
 
 @pytest.fixture(params=["blas", "tables"])
 def either_kernel(request, monkeypatch):
-    """Runs a test on the compiled loops too, which small inputs would not reach."""
+    """Runs a test on the compiled loops too, which small inputs would not reach, and on threads."""
+    monkeypatch.delenv("NSLOTS")
     if request.param == "tables":
         monkeypatch.setattr(products, "KERNEL_PRODUCTS", 0)
         monkeypatch.setattr(packed, "COMPILED_CALLS", 0)

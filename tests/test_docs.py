@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -61,3 +62,7 @@ def test_the_makefile_reruns_only_what_changed(tmp_path, run_in_checkout):
     assert commands() == ["blend", "build-grm", "fit", "fit", "predict", "predict", "validate"]
     assert commands() == []
     assert commands("--what-if", "sample_data/hens.candidates.bed") == ["blend", "predict", "predict"]
+
+
+def test_the_command_reference_is_current():
+    assert runpy.run_path(ROOT / "docs" / "reference.py")["page"]() == (ROOT / "docs" / "commands.md").read_text()

@@ -361,3 +361,14 @@ def test_a_group_without_records_follows_the_one_before(flock):
     flock.table["born"] = flock.table.born.clip(upper=2)
     merged = gpkit.fit(**flock.options(frame.drop(columns="born"), model="pblup", unknown_parents="born"))
     assert_allclose(flock.in_order(own).gebv, flock.in_order(merged.table("gebv")).gebv, atol=1e-5)
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+def test_a_matrix_of_some_animals_keeps_their_links(flock, inverse):
+    (flock.folder / "keep.txt").write_text("\n".join(flock.ids[-30:]))
+    options = {"kind": "pedigree", "pedigree": flock.pedigree(), "keep": flock.folder / "keep.txt"}
+    files = gpkit.build_grm(**options, format="npy", inverse=inverse, out=flock.folder / "a").files
+    order = pd.Index(flock.ids).get_indexer(files[".npy.id"].read_text().split()[1::2])
+    a = flock.relationship("pblup")[np.ix_(order, order)]
+    assert len(order) == 30
+    assert_allclose(np.load(files[".npy"]), np.linalg.inv(a) if inverse else a, atol=1e-9)

@@ -1,18 +1,19 @@
 """gpkit build-grm"""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from gpkit.analysis.relations import Relations
-from gpkit.data.labels import texts
+from gpkit.data.labels import among, texts
 from gpkit.formats.matrices import INVERSE_FORMATS, SUFFIXES, WRITERS, MatrixRows, rows_of
 from gpkit.formats.sparse_matrices import write_sparse_inverse
 from gpkit.model.spec import GENETIC, KINDS, Model
 from gpkit.numerics import dense, products
-from gpkit.numerics.arrays import Floats
+from gpkit.numerics.arrays import Floats, Integers
 from gpkit.numerics.packed import Calls
 from gpkit.relationships.forms import FORMS
 from gpkit.relationships.genomic import Genomic
@@ -48,9 +49,10 @@ def _built(options: GrmOptions, run: Run) -> dict[str, object] | None:
     _check(options, model)
     attributes = inputs.read_attributes(options, run, options.population)
     cohort, relations = related_animals(options, run, [model], attributes, texts([]))
-    count = relations.genotyped if blended else len(cohort.ids)
-    whole_pedigree = model.named.on_pedigree and not blended
-    sparse = whole_pedigree and options.inverse and "npy" not in options.format
+    whole_pedigree, everybody = model.named.on_pedigree and not blended, len(cohort.ids)
+    kept = np.arange(relations.genotyped) if blended else np.flatnonzero(among(cohort.ids, cohort.listed))
+    cohort, count = replace(cohort, ids=cohort.ids[kept], families=cohort.families[kept]), len(kept)
+    sparse = whole_pedigree and options.inverse and "npy" not in options.format and count == everybody
     plan = GrmPlan(options, model, cohort, 0 if sparse else count)
     if options.dry_run:
         plan.show(run)
@@ -59,7 +61,7 @@ def _built(options: GrmOptions, run: Run) -> dict[str, object] | None:
     if model.named.relationship == "single-step":
         report_agreement(relations, run)
     if whole_pedigree:
-        run.write("inbreeding", {"id": cohort.ids, "inbreeding": relations.by_descent.diagonal() - 1})
+        run.write("inbreeding", {"id": cohort.ids, "inbreeding": relations.by_descent.diagonal()[kept] - 1})
     run.write_findings()
     if sparse:
         own = relations.single_step if options.kind == "single-step" else relations.by_descent
@@ -68,9 +70,9 @@ def _built(options: GrmOptions, run: Run) -> dict[str, object] | None:
             write_sparse_inverse(run.outputs.path, layout, cohort.ids, inverse, core)
         return figures
     if tiles:
-        diagonal = _write_tiles(options, cohort, relations.main_term(model)[GENETIC], tiles, run)
+        diagonal = _write_tiles(options, cohort, relations.main_term(model)[GENETIC].select(kept), tiles, run)
     else:
-        diagonal = _write_whole(options, cohort, _matrix(options, model, relations), run)
+        diagonal = _write_whole(options, cohort, _matrix(options, model, relations, kept), run)
     return figures | {
         "mean_diagonal": diagonal.mean(),
         "min_diagonal": diagonal.min(),
@@ -102,13 +104,13 @@ def _check(options: GrmOptions, model: Model) -> None:
         )
 
 
-def _matrix(options: GrmOptions, model: Model, relations: Relations) -> Floats:
+def _matrix(options: GrmOptions, model: Model, relations: Relations, kept: Integers) -> Floats:
     if model.named.form:
         return relations.kernel(relations.measured(model), options.theta or 1.0)[0].whole
     if model.named.relationship == "single-step" and options.kind in KINDS:
         assert relations.single_step.core
         return relations.single_step.core.matrix
-    return relations.main_term(model)[GENETIC].matrix()
+    return relations.main_term(model)[GENETIC].select(kept).matrix()
 
 
 def _write_whole(options: GrmOptions, cohort: Cohort, values: Floats, run: Run) -> Floats:
@@ -119,10 +121,7 @@ def _write_whole(options: GrmOptions, cohort: Cohort, values: Floats, run: Run) 
     counts = _marker_counts(
         cohort, count, slice(0, count), lambda calls: rows_of(products.shared_missing(calls), False)
     )
-    rows = partial(rows_of, values)
-    _write(
-        options, MatrixRows(cohort.ids[:count], cohort.families[:count], rows, options.inverse, counts), run
-    )
+    _write(options, MatrixRows(cohort.ids, cohort.families, partial(rows_of, values), options.inverse, counts), run)
     return diagonal
 
 
