@@ -156,6 +156,28 @@ def test_a_trait_of_noise_ends_on_the_boundary(herd):
     assert not result.table("gebv")[["gebv", "reliability"]].to_numpy().any()
 
 
+def test_a_trait_without_noise(herd):
+    exact, free = (own.table("gebv") for own in both(herd.options(trait="true", out="pure")))
+    assert_allclose(free.gebv, exact.gebv, atol=0.01 * exact.gebv.std())
+    assert (free.reliability - exact.reliability).abs().mean() < 0.02
+
+
+def test_two_traits_that_are_one_genetically(herd):
+    noise = np.random.default_rng(3).normal(0, 1.5, (2, len(herd.table)))
+    frame = herd.table.assign(y=herd.table.true + noise[0], z=herd.table.true + noise[1])
+    exact, free = both(herd.options(frame, trait="y,z", joint=True, out="one"))
+    assert_allclose(free.table("gebv").gebv, exact.table("gebv").gebv, atol=0.05)
+    assert (free.table("gebv").reliability - exact.table("gebv").reliability).abs().mean() < 0.02
+
+
+def test_dosages(herd):
+    blur = np.random.default_rng(0).uniform(0, 0.3, herd.counts.shape)
+    table = pd.DataFrame(herd.counts * (1 - blur) + blur, pd.Index(herd.ids, name="id")).add_prefix("m")
+    table.round(3).to_csv(herd.folder / "dosages.csv", na_rep="NA")
+    options = herd.options(geno=herd.folder / "dosages.csv", out="dosages")
+    assert_same_values(*both(options | {"variances": gpkit.fit(**options).files[".variances.tsv"]}))
+
+
 def test_a_line_without_records_gets_no_borrowed_reliability(herd):
     frame = herd.table[herd.table.line == "L1"]
     exact, free = (own.table("gebv") for own in both(herd.options(frame, out="one")))
@@ -175,8 +197,12 @@ def test_predict_gives_candidates_what_the_fit_gave_them(herd, case):
     assert set(ours.reliability_method) == {"approximate"}
 
 
-def test_validation(herd):
-    exact, free = both(herd.options(out="check", kfold=3, bootstrap=100, fixed="line"), gpkit.validate)
+LINES = {"model": "mtgblup", "population": "line", "holdout": "hatch=3", "training": "combinations"}
+
+
+@pytest.mark.parametrize("further", [{"kfold": 3, "fixed": "line"}, LINES])
+def test_validation(herd, further):
+    exact, free = both(herd.options(out="check", bootstrap=100, **further), gpkit.validate)
     ours, theirs = free.table("predictions"), exact.table("predictions")
     assert_allclose(ours.predicted, theirs.predicted, atol=0.03 * theirs.predicted.std())
     assert free.summary["plan"][0]["solver"] == "matrix-free"

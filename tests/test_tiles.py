@@ -78,10 +78,12 @@ def test_the_merge_names_the_bad_parts_and_a_rerun_redoes_only_those(herd):
     files[5].write_bytes(files[5].read_bytes()[::-1])
     message = r"Missing: 4,6\. Of other data or options than part 7: 1-2\. Damaged: 5\..*I in 1-2,4-6"
     with pytest.raises(gpkit.InputError, match=message):
-        build(herd, "g", merge=True)
+        gpkit.build_grm(out=herd.folder / "g", merge=True)
     assert not (herd.folder / "g.grm.bin").exists()
     redone = [index for index in range(1, 8) if build(herd, "g", part=f"{index}/7").files]
     assert redone == [1, 2, 4, 5, 6]
+    with pytest.raises(gpkit.InputError, match="Of other data or options than these: 1-7"):
+        build(herd, "g", merge=True, maf=0.3)
     assert_same_gcta(build(herd, "g", merge=True), build(herd, "whole"))
 
 
@@ -93,6 +95,7 @@ def test_the_merge_names_the_bad_parts_and_a_rerun_redoes_only_those(herd):
         ({"part": "1/2", "merge": True}, "not both"),
         ({"part": "1/2", "format": "rel"}, "need one job"),
         ({"part": "1/2", "kind": "poly"}, "need one job"),
+        ({"merge": True, "format": "npy"}, "need one job"),
         ({"merge": True}, "no finished part"),
     ],
 )

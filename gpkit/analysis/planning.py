@@ -1,7 +1,7 @@
 """The choice between the exact and the matrix-free solver, from the memory and time that each would take.
 
 Memory is in bytes. Time is in seconds of one core, from counts of operations and the rates of the machine
-that docs/scale.md names.
+that docs/speed.md names.
 """
 
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from gpkit.solvers.single.plan import effect_count, plans
 from gpkit.solvers.system import Method
 
 CALLS_READ = 3e8  # a second, with quality control
-TABLE_PRODUCTS = 1.0e12  # multiplications a second, in a block of G
+TABLE_PRODUCTS = 6e11  # multiplications a second, in a block of G
 DENSE_PRODUCTS = 5e10  # the same by BLAS, and in a factorisation
 VECTOR_CALLS = 3e9  # calls a second, in a product of G with up to 16 vectors
 PEDIGREE_EQUATIONS = 1e4  # a second, for each evaluation of the likelihood
@@ -97,10 +97,14 @@ class Planner:
         if model.named.on_pedigree:
             route = self._on_pedigree()
         elif genomic and not self._further_terms and self._rows == 1 and is_single(self.traits[:1]):
-            groups = plans(self.traits, genomic, animals, self.method)
+            in_folds = (
+                not self.method.reliabilities
+            )  # whose part of G is a copy, as if an animal were left out
+            groups = plans(self.traits, genomic, animals + in_folds, self.method)
             memory = max(plan.memory for _, plan in groups)
             cubes = sum((10 if plan.spectral else len(own)) * plan.rows**3 for own, plan in groups)
-            route = Route(EXACT, memory, self.rounds * cubes * (0.5 if self.reml else 0.25) / DENSE_PRODUCTS)
+            seconds = self.rounds * cubes * (0.7 if self.reml else 0.35) / DENSE_PRODUCTS
+            route = Route(EXACT, memory, seconds, memory - 8 * in_folds * groups[0][1].rows ** 2)
         else:
             terms, complete = 1 + self._further_terms, self._records == self._rows * animals
             plain = not self._further_terms and not any(
@@ -155,20 +159,9 @@ class Planner:
         band = min(BAND_ANIMALS, len(genomic)) * (16 * core + 4 * rows * width + genomic.feature_count)
         passing = max(band + 8 * effects * width, 8 * vectors * (9 * records + 4 * rows * everybody))
         memory = self.method.held_bytes + 4 * sketched * core + (12 + 4 * self._jobs) * width**2 + passing
-        passes = (
-            25
-            + 45 * self.method.reliabilities * rows
-            + self.reml * (40 + 45 * (probe_count(records) + 1) / 16)
-        )
-        fit = (
-            (4 if on_pedigree else 1)
-            * passes
-            * rows
-            * sketched
-            * (genomic.feature_count + core)
-            / VECTOR_CALLS
-        )
-        fit += (2 + 3 * self.reml) * sketched * width**2 / 4 / DENSE_PRODUCTS
+        passes = 20 + 20 * rows * self.method.reliabilities + self.reml * (24 + 1.5 * probe_count(records))
+        fit = passes * rows * sketched * (genomic.feature_count + core) / VECTOR_CALLS
+        fit += (2 + self.reml) * sketched * width**2 / DENSE_PRODUCTS
         seconds = reading_seconds(genomic) + block_seconds(genomic, len(genomic) * core)
         seconds += self.rounds * self._jobs * fit
         return Route(MATRIX_FREE, memory + 1000 * rows * everybody, seconds, core_size=core)

@@ -58,7 +58,7 @@ def page(saved: Saved) -> Page:
         not summary.get("additive", True)
     )
     if gebv.has("reliability_method"):
-        notes.append("The reliabilities are approximate: the equations were too many to factorise.")
+        notes.append("The reliabilities are approximate: the equations were solved by iteration.")
     notes.append("Reliabilities follow from the model. gpkit validate measures accuracy on held-out records.")
     sections = [own for trait in traits for own in value_sections(gebv, trait, noun)]
     if summary["options"].get("environment"):

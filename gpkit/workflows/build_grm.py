@@ -26,7 +26,9 @@ from gpkit.workflows.cohort import Cohort
 from gpkit.workflows.grm_plan import GrmPlan, can_tile
 from gpkit.workflows.kernel_settings import kernel_models
 from gpkit.workflows.options.models import GrmOptions
+from gpkit.workflows.options.shared import Common
 from gpkit.workflows.run import Run
+from gpkit.workflows.settings import declared
 from gpkit.workflows.study import related_animals, report_agreement
 
 OUTPUTS = (*SUFFIXES, ".inbreeding.tsv", ".qc.tsv")
@@ -34,7 +36,8 @@ MODEL_OF_KIND = {"pedigree": "pblup", "single-step": "ssgblup"} | dict.fromkeys(
 
 
 def work(options: GrmOptions, run: Run) -> None:
-    figures = grm_parts.merge(options, run) if options.merge else _built(options, run)
+    by_themselves = options.merge and options.given <= {*declared(Common), "merge", "dry_run"}
+    figures = grm_parts.merge(options, None, run) if by_themselves else _built(options, run)
     if figures:
         run.summary["matrix"] = figures
         run.show(Overview("Relationship matrix", {name: [value] for name, value in figures.items()}))
@@ -48,6 +51,9 @@ def _built(options: GrmOptions, run: Run) -> dict[str, object] | None:
     _check(options, model)
     attributes = inputs.read_attributes(options, run, options.population)
     cohort, relations = related_animals(options, run, [model], attributes, texts([]))
+    if options.merge:
+        matrix = grm_parts.fingerprint(options, cohort, relations.main_term(model)[GENETIC])
+        return grm_parts.merge(options, matrix, run)
     count = relations.genotyped if blended else len(cohort.ids)
     whole_pedigree = model.named.on_pedigree and not blended
     sparse = whole_pedigree and options.inverse and "npy" not in options.format
@@ -90,7 +96,7 @@ def _check(options: GrmOptions, model: Model) -> None:
             "A centred relationship matrix is singular, so --inverse needs --add-diagonal 0.01, or "
             "--pedigree with --pedigree-weight 0.05."
         )
-    if options.part and not (can_tile(options, model) and set(options.format) == {"gcta"}):
+    if (options.part or options.merge) and not (can_tile(options, model) and set(options.format) == {"gcta"}):
         raise InputError(
             "--part builds G or A in GCTA's layout. Kernels, single-step, --inverse and the other formats "
             "need one job."

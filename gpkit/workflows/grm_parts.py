@@ -64,8 +64,8 @@ def describe(options: GrmOptions, matrix: str, rows: slice, run: Run) -> None:
     }
 
 
-def merge(options: GrmOptions, run: Run) -> dict[str, object]:
-    """The part that was finished last tells which matrix is meant. Returns the figures of that."""
+def merge(options: GrmOptions, matrix: str | None, run: Run) -> dict[str, object]:
+    """Without a fingerprint, the latest part tells which matrix is meant. Returns its figures."""
     found = list(parts_under(options.out))
     if not found:
         raise InputError(f"There is no finished part of {options.out}. Build them with --part 1/N and so on.")
@@ -73,8 +73,8 @@ def merge(options: GrmOptions, run: Run) -> dict[str, object]:
     parts = sorted((own for own in found if own.count == last.count), key=lambda own: own.index)
     faults = {
         "Missing": sorted(set(range(1, last.count + 1)) - {own.index for own in parts}),
-        f"Of other data or options than part {last.index}": [
-            own.index for own in parts if own.matrix != last.matrix
+        f"Of other data or options than {'these' if matrix else f'part {last.index}'}": [
+            own.index for own in parts if own.matrix != (matrix or last.matrix)
         ],
     }
     with ExitStack() as files, step("Merging", len(parts)) as advance:

@@ -56,7 +56,7 @@ class Jobs:
 @contextmanager
 def connected(options: ScaleOptions, run: Run) -> Iterator[None]:
     jobs = _jobs_of(options.cluster) if options.cluster else None
-    if options.dry_run:
+    if options.dry_run or "merge" in options.given:
         yield
         return
     if not find_spec("dask_jobqueue" if jobs else "distributed"):

@@ -115,7 +115,9 @@ class GrmOptions(KernelOptions):
     inverse: bool = option(SWITCH, "Write the inverse. G's needs --add-diagonal or --pedigree-weight.")
     add_diagonal: float = option(number(0), "Add this to the diagonal, such as 0.01.", 0.0)
     part: tuple[int, int] | None = option(PART, "Build only part I of N, as in an array job.", rivals="parts")
-    merge: bool = option(SWITCH, "Join the parts under --out. It needs no other option.", rivals="parts")
+    merge: bool = option(
+        SWITCH, "Join the parts under --out, and check them against any inputs.", rivals="parts"
+    )
 
     def __post_init__(self) -> None:
         if self.part:  # each has its own lock, log and summary
