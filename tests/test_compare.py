@@ -118,6 +118,21 @@ def test_a_new_trait_passes_and_a_lost_one_fails(compare):
         compare(old=more, max_lost=0.5)
 
 
+@pytest.mark.parametrize("plain", ["old", "new"])
+def test_the_populations_of_one_run_serve_for_both(compare, plain):
+    runs = {"old": OLD, "new": NEW}
+    expected = compare().table("agreement")
+    runs[plain] = runs[plain].drop(columns="population")
+    assert compare(**runs).table("agreement").equals(expected)
+
+
+def test_lost_animals_of_no_population_count_among_all(compare):
+    runs = {"old": OLD.drop(columns="population"), "new": NEW[4:], "min_correlation": 0.8}
+    assert ".passed" in compare(**runs, max_lost=0.02).files
+    with pytest.raises(gpkit.ThresholdError, match=r"1 of 5 checks failed: y has 0\.02"):
+        compare(**runs, max_lost=0.01)
+
+
 def test_exit_codes(compare, command):
     assert ".passed" not in compare().files
     arguments = ("compare", "old.gebv.tsv", "new.gebv.tsv", "--out", "diff")
@@ -131,7 +146,6 @@ def test_exit_codes(compare, command):
     [
         (NEW.assign(id="x" + NEW.id), "no animal in common"),
         (NEW.assign(trait="z"), "no trait in common"),
-        (NEW.drop(columns="population"), "within populations"),
         (pd.concat([NEW, NEW[:1]]), "line 202: a0 has a second value of y"),
     ],
 )

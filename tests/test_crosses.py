@@ -135,3 +135,12 @@ def test_parents_from_optimal_contributions(cross):
 def test_refusals(cross, options, message):
     with pytest.raises(gpkit.InputError, match=message):
         cross(**options)
+
+
+def test_a_chromosome_without_positions_is_not_taken_as_one_locus(cross, tmp_path):
+    first = MAP.chromosome == MAP.chromosome[0]
+    MAP[~first].to_csv(tmp_path / "map.csv", index=False)
+    expected = cross(map=tmp_path / "map.csv").table("crosses")
+    result = cross(markers=MAP.assign(cm=MAP.cm.where(~first, 0)))
+    assert result.table("crosses").equals(expected)
+    assert result.table("qc").id.tolist() == MAP.name[first].tolist()

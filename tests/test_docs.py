@@ -65,4 +65,7 @@ def test_the_makefile_reruns_only_what_changed(tmp_path, run_in_checkout):
 
 
 def test_the_command_reference_is_current():
-    assert runpy.run_path(ROOT / "docs" / "reference.py")["page"]() == (ROOT / "docs" / "commands.md").read_text()
+    assert (
+        runpy.run_path(ROOT / "docs" / "reference.py")["page"]()
+        == (ROOT / "docs" / "commands.md").read_text()
+    )

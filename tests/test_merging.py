@@ -149,3 +149,29 @@ def test_ambiguous_markers_among_mixed_strands_are_left_out(herd):
     result = predicted(herd, fit, write_bed(herd.folder / "b", herd.counts, herd.ids, bim))
     assert result.summary["alignment"] == {"matched": 155, "swapped": 0, "complemented": 60, "absent": 5}
     assert result.table("qc").query("kind == 'marker'").id.tolist() == list(bim.name[:5])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("950 1.000 12.340", [950, 1000, 12340]),
+        ("NA 1,000 12,340", [0, 1000, 12340]),
+        ("0 1.000 1.012.340", [0, 1000, 1012340]),
+        ("950.000 1000.000 1e+05", [950, 1000, 100000]),
+        ("0.950 1.000 12.340", [0, 0, 0]),
+    ],
+)
+def test_positions_are_whole_base_pairs(tmp_path, cells, expected):
+    bed = write_bed(tmp_path / "few", np.eye(3), list("abc"), marker_map(3).assign(position=cells.split()))
+    assert files.read(bed).markers.position.tolist() == expected
+
+
+def test_markers_are_not_matched_by_rounded_megabases(tmp_path):
+    markers = marker_map(3).assign(position=[1.25, 2.25, 3.25])
+    others = markers.assign(name=["x", "y", "z"], position=markers.position + 0.5)
+    beds = [
+        write_bed(tmp_path / ids, np.eye(3), list(ids), own)
+        for ids, own in (("abc", markers), ("def", others))
+    ]
+    with pytest.raises(InputError, match="no marker and no animal in common"):
+        gpkit.build_grm(geno=beds, out=tmp_path / "g")

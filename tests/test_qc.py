@@ -240,3 +240,61 @@ def test_dosages_merged_with_a_sparser_panel(tmp_path):
     assert conflicts(result).set_index("id").likely_parent["A0"] == "As0"
     assert set(result.table("remove").id) == {"A0", "B3"}
     assert result.table("duplicates").same_as.tolist() == ["B4"]
+
+
+@pytest.mark.parametrize("cells", [["dead"], ["-9"], ["dead", "-9", "sold"]])
+def test_a_faulty_cell_does_not_hide_an_outlier(tmp_path, cells):
+    flock = make_flock(200)
+    flock.table = flock.table.astype({"y": object})
+    flock.table.loc["A5", "y"] = 500
+    flock.table.loc[faulty := [f"B{own}" for own in range(len(cells))], "y"] = cells
+    result = flock.qc(tmp_path, trait="y")
+    assert result.table("outliers")[["id", "line_of_file"]].to_numpy().tolist() == [
+        ["A5", flock.row("A5") + 2]
+    ]
+    assert all(f"'{own}'" in " ".join(result.summary["problems"]) for own in cells)
+    assert result.table("qc").query("reason == 'faulty y, checked as missing'").id.tolist() == faulty
+    assert result.summary["traits"]["y"]["records"] == len(flock.table) - len(cells)
+    assert ">line of file<" in result.files[".report.html"].read_text()
+
+
+@pytest.mark.parametrize("second_table", [False, True])
+def test_a_faulty_label_does_not_hide_a_wrong_population(tmp_path, second_table):
+    flock = make_flock(400)
+    flock.table.to_csv(animals := tmp_path / "animals.csv")
+    flock.table.loc["A9", "line"], flock.table.loc["B1", "line"] = "B", "b"
+    result = flock.qc(tmp_path, animals=animals if second_table else None)
+    assert result.table("misfits").id.tolist() == result.table("outliers").id.tolist() == ["A9"]
+    assert "'b' differs from 'B'" in result.summary["problems"][0]
+    assert len(result.summary["problems"]) == 1 + second_table
+
+
+def test_faults_of_a_pedigree_do_not_hide_each_other(tmp_path):
+    rows = ["a s d", "b d s", "x y 0", "y x 0", "me me 0", "two s 0", "two 0 d"]
+    (tmp_path / "pedigree").write_text("\n".join(["id sire dam", *rows]))
+    result = gpkit.qc(pedigree=tmp_path / "pedigree", out=tmp_path / "qc")
+    for problem, words in zip(result.summary["problems"], ("two sets", "own parent", "a loop"), strict=True):
+        assert words in problem
+    assert set(result.table("qc").query("reason == 'both sire and dam'").id) == {"s", "d"}
+
+
+def test_traits_that_cannot_be_checked_are_listed(tmp_path):
+    table = pd.DataFrame({"marks": ["1,5", "2.5"] * 10, "few": [1, 2, 900] + [None] * 17, "alike": 3})
+    table.to_csv(tmp_path / "t.tsv", sep="\t", index_label="id")
+    result = gpkit.qc(pheno=tmp_path / "t.tsv", trait=list(table), out=tmp_path / "qc")
+    for message, trait in zip(result.summary["not_checked"], table, strict=True):
+        assert f"records of {trait}" in message
+
+
+def test_plots_are_compared_within_their_environment(tmp_path):
+    rng = np.random.default_rng(0)
+    site, rep, line = np.unravel_index(np.arange(240), (3, 2, 40))
+    y = np.array([5, 50, 90])[site] + np.array([0.2, 5, 5])[site] * rng.normal(size=240) + 30 * (site == rep)
+    plots = pd.DataFrame({"id": line, "site": site, "rep": rep, "y": y})
+    plots.loc[7, "y"] += 3  # far out only by the spread of its own site and replicate
+    pd.concat([plots, plots[100:101], plots[:2].assign(site=9)]).to_csv(tmp_path / "t.csv", index=False)
+    result = gpkit.qc(pheno=tmp_path / "t.csv", environment="site", fixed="rep", out=tmp_path / "qc")
+    assert result.table("outliers").line_of_file.tolist() == [9]
+    repeats = result.table("qc").query("reason.str.contains('row')")
+    assert repeats.value.astype(int).tolist() == [102, 242]
+    assert result.summary["not_checked"][0].startswith("2 records of y were not checked")

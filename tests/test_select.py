@@ -1,5 +1,7 @@
 """gpkit select for animals, from files to files."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -215,3 +217,31 @@ def test_the_page(select, values):
     page = result.files[".report.html"].read_text()
     assert "Gain against inbreeding" in page and "&lt;script&gt;B1" in page and name not in page
     assert gpkit.report(result).files[".report.html"].read_text() == page
+
+
+def test_ancestors_are_not_mated_unasked(select, values, tmp_path):
+    with pytest.raises(gpkit.InputError, match="Say which animals can still be parents"):
+        select(**RELATED, matings=20, candidates=None)
+    expected = select(**RELATED, matings=20).table("matings")
+    YOUNG[[]].to_csv(tmp_path / "alive")
+    assert (
+        select(**RELATED, matings=20, candidates=None, keep=tmp_path / "alive")
+        .table("matings")
+        .equals(expected)
+    )
+    young = values[values.id.isin(YOUNG.index)]
+    assert select(young, **RELATED, matings=20, candidates="all").table("matings").equals(expected)
+
+
+@pytest.mark.parametrize(("index", "unit"), [("eggs", "eggs"), ("eggs=2", "the index")])
+def test_the_page_has_every_mating_and_the_unit_of_gain(select, index, unit):
+    result = select(pedigree=PEDIGREE, males=4, females=30, matings=30, index=index)
+    page, matings = result.files[".report.html"].read_text(), result.table("matings")
+    assert len(matings) == 90 and f"units of {unit} at a rate" in page
+    assert all(f"<td>{own.sire}</td><td>{own.dam}</td>" in page for own in matings.itertuples())
+
+
+def test_a_chart_keeps_room_for_its_axis_title_in_print(select):
+    page = select(**RELATED).files[".report.html"].read_text()
+    room = re.search(r"\.plot { padding: \S+ \S+ (\d+)px", page)
+    assert int(room[1]) > max(map(int, re.findall(r'y="100%" dy="(\d+)"', page)))

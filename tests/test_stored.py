@@ -14,7 +14,9 @@ MODELS = sorted(STORED.glob("*/*.model"))
 @pytest.mark.parametrize("model", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_stored_model_gives_its_values(tmp_path, model):
     tables = {name: model.with_name(f"{name}.csv") for name in ("animals", "pedigree")}
-    found = gpkit.predict(model, geno=model.with_name("herd.bed"), **tables, out=tmp_path / "new").table("gebv")
+    found = gpkit.predict(model, geno=model.with_name("herd.bed"), **tables, out=tmp_path / "new").table(
+        "gebv"
+    )
     expected = pd.read_csv(model.with_suffix(".tsv"), sep="\t")
     columns = list(expected.columns)
     assert_allclose(found[columns], expected, atol=1e-5)

@@ -34,6 +34,10 @@ class Rules:
             parts.append(match.groups())
         return cls(flag, tuple(parts))
 
+    @classmethod
+    def of_candidates(cls, rules: Sequence[str]) -> "Rules":
+        return cls.of("--candidates", [rule for rule in rules if rule.casefold() != "all"])
+
     @property
     def columns(self) -> list[str]:
         return [part[0] for part in self.parts]

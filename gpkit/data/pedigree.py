@@ -8,7 +8,7 @@ import numpy as np
 from gpkit.data.findings import Findings
 from gpkit.data.labels import positions, texts
 from gpkit.numerics.arrays import Flags, Integers, Texts
-from gpkit.runtime.errors import InputError
+from gpkit.runtime.errors import MOST_REPORTED, InputError, Report, refuse
 
 UNKNOWN = ""
 
@@ -20,27 +20,33 @@ class Pedigree:
     depth: Integers  # the generations of known ancestors, ascending
 
     @classmethod
-    def of(cls, source: str, rows: Texts, lines: Integers) -> "Pedigree":
+    def of(cls, source: str, rows: Texts, lines: Integers, report: Report = refuse) -> "Pedigree":
         """From rows of animal, sire and dam in any order. A parent needs no row of its own."""
         ids = texts(own for own in dict.fromkeys(rows.T.ravel().tolist()) if own != UNKNOWN)
         animal, *columns = positions(rows.T.ravel().tolist(), ids).reshape(3, -1)
         listed, parents = np.column_stack(columns), np.full((len(ids), 2), -1)
         parents[animal] = listed
-        for row in np.flatnonzero((parents[animal] != listed).any(axis=1))[:1]:
-            other = np.flatnonzero(animal == animal[row])[-1]
+        for row in np.flatnonzero((parents[animal] != listed).any(axis=1))[:MOST_REPORTED]:
             first, second = (
-                " x ".join(own or "unknown" for own in rows[place, 1:]) for place in (row, other)
+                " x ".join(own or "unknown" for own in rows[place, 1:]) + f" on line {lines[place]}"
+                for place in (row, np.flatnonzero(animal == animal[row])[-1])
             )
-            raise InputError(
-                f"{source}: {rows[row, 0]} has two sets of parents, {first} on line {lines[row]} and "
-                f"{second} on line {lines[other]}. Keep one."
+            report(
+                InputError(
+                    f"{source}: {rows[row, 0]} has two sets of parents, {first} and {second}. Keep one."
+                )
             )
-        for row in np.flatnonzero((listed == animal[:, None]).any(axis=1))[:1]:
-            raise InputError(f"{source}, line {lines[row]}: {rows[row, 0]} is its own parent. Correct that.")
+        for row in np.flatnonzero((listed == animal[:, None]).any(axis=1))[:MOST_REPORTED]:
+            report(
+                InputError(f"{source}, line {lines[row]}: {rows[row, 0]} is its own parent. Correct that.")
+            )
+        parents[parents == np.arange(len(ids))[:, None]] = -1
         depth = _depths(parents)
         if (depth < 0).any():
             loop = " -> ".join(ids[_loop(parents, depth < 0)])
-            raise InputError(f"{source} has a loop, in which each is a parent of the next: {loop}. Break it.")
+            report(
+                InputError(f"{source} has a loop, in which each is a parent of the next: {loop}. Break it.")
+            )
         return cls(ids, parents, depth).select(np.argsort(depth, kind="stable"))
 
     def __len__(self) -> int:

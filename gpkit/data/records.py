@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpkit.data.labels import positions, texts
-from gpkit.data.table import Table
+from gpkit.data.table import Table, usual_spellings
 from gpkit.numerics.arrays import Array, Floats, Texts
-from gpkit.runtime.errors import InputError, did_you_mean, some
+from gpkit.runtime.errors import MOST_REPORTED, InputError, did_you_mean, some
 from gpkit.runtime.progress import log
 
 TOTAL = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
@@ -71,13 +71,11 @@ class Attributes:
     def labels(self, column: str, ids: Texts) -> Texts:
         """'' for an animal of which nothing is said."""
         known = self._known(column, numeric=False)
-        spelling: dict[str, str] = {}
-        for label in sorted(set(known.values())):
-            if (first := spelling.setdefault(label.casefold(), label)) != label:
-                raise InputError(
-                    f"The tables spell one {column} both '{first}' and '{label}'. Spell it one way."
-                )
-        return texts(known.get(animal, "") for animal in ids)
+        usual = usual_spellings(known.values())
+        for label in [own for own in usual if usual[own] != own][:MOST_REPORTED]:
+            message = f"The tables spell one {column} both '{usual[label]}' and '{label}'. Spell it one way."
+            self.tables[0].table.report(InputError(message))
+        return texts(usual.get(known.get(animal, ""), "") for animal in ids)
 
     def numbers(self, column: str, ids: Texts) -> Floats:
         known = self._known(column, numeric=True)
@@ -101,12 +99,16 @@ class Attributes:
         for own in self.holding(column):
             values: Array = own.table.numbers(column) if numeric else own.table.labels(column)
             given = np.flatnonzero(~np.isnan(values) if numeric else values != "")
-            for row, animal, value in zip(given, own.ids[given], values[given].tolist(), strict=True):
-                if known.setdefault(animal, value) != value:
-                    raise InputError(
-                        f"{own.table.source}, line {own.table.lines[row]}: animal {animal} has {column} "
-                        f"'{value}' here and '{known[animal]}' elsewhere. It can have only one."
-                    )
+            rows = zip(given, own.ids[given], values[given].tolist(), strict=True)
+            clashes = [
+                (row, value) for row, animal, value in rows if known.setdefault(animal, value) != value
+            ]
+            for row, value in clashes[:MOST_REPORTED]:
+                message = (
+                    f"{own.table.source}, line {own.table.lines[row]}: animal {own.ids[row]} has {column} "
+                    f"'{value}' here and '{known[own.ids[row]]}' elsewhere. It can have only one."
+                )
+                own.table.report(InputError(message))
         return known
 
 

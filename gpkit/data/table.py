@@ -2,16 +2,18 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import compress, count
 
 import numpy as np
 
-from gpkit.data.labels import texts
+from gpkit.data.labels import among, texts
 from gpkit.data.numerals import NUMBER as NUMBER
 from gpkit.data.numerals import OTHER_MARK, is_number, needs_mark, value_of
 from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
-from gpkit.runtime.errors import InputError, did_you_mean, some
+from gpkit.runtime.errors import MOST_REPORTED, InputError, Report, did_you_mean, refuse, some
 
 MISSING_WORDS = frozenset({"", "na", "nan", ".", "n/a", "#n/a"})
 SENTINELS = (-9, -99, -999, -9999)
@@ -28,6 +30,7 @@ class Table:
     lines: Integers  # of each row in the file
     decimal_comma: bool = False  # the file's separator says that 1,234 is a fraction
     missing: tuple[str, ...] = ()  # further codes. NA among them says that -9 and its like are data
+    report: Report = refuse  # if it returns, a faulty cell counts as missing, or as its usual spelling
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -63,11 +66,14 @@ class Table:
         """The column as levels of a factor, with '' where it is missing."""
         cells = self.text(name)
         label = {cell: plain_label(cell) for cell in self.coded(name)[0]}
-        spelling: dict[str, str] = {}
-        for cell in sorted(label):
-            if (first := spelling.setdefault(label[cell].casefold(), label[cell])) != label[cell]:
-                raise self.error(name, cell, f"differs from '{first}' only in letter case. Spell it one way")
-        self._refuse_sentinels(name, {cell: _number(cell) if NUMBER.fullmatch(cell) else 0 for cell in label})
+        if len(set(map(str.casefold, label.values()))) < len(set(label.values())):
+            usual = usual_spellings(label[cell] for cell in cells if cell in label)
+            for cell in [cell for cell, own in label.items() if usual[own] != own][:MOST_REPORTED]:
+                complaint = f"differs from '{usual[label[cell]]}' only in letter case. Spell it one way"
+                self.report(self.error(name, cell, complaint))
+            label = {cell: usual[own] for cell, own in label.items()}
+        value = {cell: _number(cell) if NUMBER.fullmatch(cell) else 0 for cell in label}
+        label |= dict.fromkeys(self._sentinels(name, value), "")
         return texts(label.get(cell, "") for cell in cells)
 
     def is_numeric(self, name: str) -> bool:
@@ -78,10 +84,13 @@ class Table:
         present, place = self.coded(name)
         mark = self._decimal_mark(name, present)
         values = np.array([value_of(cell, mark) for cell in present])
-        if len(wrong := np.flatnonzero(np.abs(values) > LARGEST_NUMBER)):
-            raise self.error(name, present[wrong[0]], "is not a number. Correct it, or name it in --missing")
+        wrong = np.abs(values) > LARGEST_NUMBER
+        for cell in (present[own] for own in np.flatnonzero(wrong)[:MOST_REPORTED]):
+            self.report(self.error(name, cell, "is not a number. Correct it, or name it in --missing"))
         if np.isin(values, SENTINELS).any():
-            self._refuse_sentinels(name, dict(zip(present, values.tolist(), strict=True)))
+            value = dict(compress(zip(present, values.tolist(), strict=True), ~wrong))
+            wrong |= among(present, self._sentinels(name, value))
+        values[wrong] = np.nan
         return np.append(values, np.nan)[place]
 
     def error(self, name: str, cell: str, complaint: str) -> InputError:
@@ -136,19 +145,27 @@ class Table:
             return any(map(is_number, cells))
         return any(needs_mark(cell, mark) for cell in cells)
 
-    def _refuse_sentinels(self, name: str, value: dict[str, float]) -> None:
+    def _sentinels(self, name: str, value: dict[str, float]) -> list[str]:
+        """Reports the cells that seem to stand for a missing value, such as -9."""
         suspects = [cell for cell, number in value.items() if number in SENTINELS]
-        if "na" in map(str.casefold, self.missing) or not suspects:
-            return
+        if "na" in map(str.casefold, self.missing) or len(suspects) in (0, len(value)):
+            return []
         others = np.array([number for number in value.values() if number not in SENTINELS])
-        for cell in suspects if len(value) > len(suspects) else ():
-            if not (others < 0).any() or others.min() - value[cell] > 2 * others.std():
-                raise self.error(
-                    name,
-                    cell,
-                    f"lies far below the other values. Give --missing={value[cell]:.0f} if it stands for "
-                    "a missing one, or --missing NA if it is data",
-                )
+        far = [own for own in suspects if others.min() >= 0 or others.min() - value[own] > 2 * others.std()]
+        for cell in far:
+            complaint = (
+                f"lies far below the other values. Give --missing={value[cell]:.0f} if it stands for "
+                "a missing one, or --missing NA if it is data"
+            )
+            self.report(self.error(name, cell, complaint))
+        return far
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """For each label, the most common of those that differ from it only in letter case."""
+    counts, usual = Counter(labels), dict[str, str]()
+    ordered = sorted(counts, key=lambda own: (-counts[own], own))
+    return {own: usual.setdefault(own.casefold(), own) for own in ordered}
 
 
 def plain_label(cell: str) -> str:

@@ -1,17 +1,23 @@
 """The descriptions of markers, from the cells in which the formats hold them."""
 
+import re
 from array import array
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from gpkit.data.genotypes import NO_NAME, UNKNOWN_ALLELE, Genotypes, Markers
+from gpkit.data.labels import texts
 from gpkit.data.table import Table
 from gpkit.formats.lines import split_names
 from gpkit.numerics.arrays import Flags, Integers, Texts
 from gpkit.numerics.packed import Calls
 from gpkit.runtime.errors import InputError
+from gpkit.runtime.progress import log
+
+IN_THOUSANDS = re.compile(r"0|-?[1-9][0-9]{0,2}([.,][0-9]{3})*")
 
 
 class MarkerRows:
@@ -43,16 +49,25 @@ class MarkerRows:
 def markers_of(path: Path, cells: Texts, lines: Integers) -> Markers:
     """From the columns chromosome, name, position, counted allele and other allele."""
     chromosome, name, position, allele, other = (column.copy() for column in cells.T)
-    try:
-        positions = position.astype(float)
-    except ValueError:
-        positions = Table(str(path), ("position",), position[:, None], lines).numbers("position")
     name[name == ""] = NO_NAME
     for letters in (allele, other):
         letters[letters == "."] = UNKNOWN_ALLELE
-    return Markers(
-        name, chromosome, np.nan_to_num(positions).clip(-1e18, 1e18).astype(np.int64), allele, other
-    )
+    return Markers(name, chromosome, _base_pairs(path, position, lines), allele, other)
+
+
+def _base_pairs(path: Path, cells: Texts, lines: Integers) -> Integers:
+    """They are whole numbers, so 1.000 is a thousand. 0 where they are unknown."""
+    with suppress(ValueError, OverflowError):
+        return cells.astype(np.int64)
+    table = Table(str(path), ("position",), cells[:, None], lines, missing=("NA",))
+    if all(map(IN_THOUSANDS.fullmatch, table.coded("position")[0])):
+        table = replace(table, cells=texts(re.sub(r"[.,](?=[0-9])", "", own) for own in cells)[:, None])
+    positions = np.nan_to_num(table.numbers("position")).clip(-1e18, 1e18)
+    for cell in cells[positions % 1 != 0][:1]:
+        # Cut to whole numbers, they would match different markers of two files.
+        log.warning("The positions in %s, such as %s, are not base pairs, and are not used.", path, cell)
+        positions[:] = 0
+    return positions.astype(np.int64)
 
 
 def genotypes_of(

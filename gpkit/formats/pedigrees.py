@@ -15,7 +15,7 @@ from gpkit.data.table import ID_NAMES, MISSING_WORDS
 from gpkit.formats.delimited import is_fam, table_of
 from gpkit.formats.rows import Rows, plain_name, read_rows
 from gpkit.numerics.arrays import Integers, Texts
-from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.errors import InputError, Report, refuse, some
 from gpkit.runtime.progress import log
 
 
@@ -41,8 +41,8 @@ class PedigreeRows:
     lines: Integers
     file: Rows
 
-    def checked(self) -> Pedigree:
-        return Pedigree.of(self.source, self.rows, self.lines)
+    def checked(self, report: Report = refuse) -> Pedigree:
+        return Pedigree.of(self.source, self.rows, self.lines, report)
 
     def groups_of(self, ids: Texts) -> Texts:
         """The groups of each one's sire and dam."""

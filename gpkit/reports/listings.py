@@ -7,18 +7,18 @@ import numpy as np
 from gpkit.data.labels import levels_of
 from gpkit.data.table import Table
 from gpkit.numerics.arrays import Floats
-from gpkit.reports.blocks import MOST_PANELS, Entry, Grid, figure
+from gpkit.reports.blocks import MOST_PANELS, Entry, Grid, figure, signed_like
 
 VALUE = "value"  # in place of a format: signed, with the decimals that give the largest three digits
 HEADERS = {"contribution": "share", "change_sd": "change", "parent1": "parent", "parent2": "parent"}
 
 
-def by_population(table: Table | None) -> list[tuple[str, Table]]:
-    """As many as a page shows."""
+def by_population(table: Table | None, most: int | None = MOST_PANELS) -> list[tuple[str, Table]]:
+    """By default as many as a page shows."""
     if table is None or not table.has("population"):
         return [] if table is None else [("", table)]
     labels = table.labels("population")
-    return [(name, table.select(labels == name)) for name in levels_of(labels)[0][:MOST_PANELS]]
+    return [(name, table.select(labels == name)) for name in levels_of(labels)[0][:most]]
 
 
 def listing(title: str, table: Table, patterns: Mapping[str, str], most: int) -> Grid:
@@ -36,7 +36,5 @@ def listing(title: str, table: Table, patterns: Mapping[str, str], most: int) ->
 
 
 def _entries(numbers: Floats, pattern: str) -> list[Entry | str]:
-    if pattern == VALUE:
-        largest = np.abs(np.nan_to_num(numbers)).max(initial=0) or 1
-        pattern = f"+,.{max(2 - int(np.floor(np.log10(largest))), 0)}f"
+    pattern = signed_like(numbers) if pattern == VALUE else pattern
     return [Entry(figure(own, pattern)) for own in numbers]

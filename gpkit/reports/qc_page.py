@@ -34,8 +34,8 @@ LISTS: dict[str, tuple[str, str, dict[str, str | None]]] = {
     ),
     "outliers": (
         "Outlying records",
-        "If these are mistakes, correct or blank them at the given line of the file.",
-        {"id": None, "trait": None, "line": ".0f", "value": ".6g", "deviations": "+.1f"},
+        "If these are mistakes, correct or blank them. Deviations are in standard deviations.",
+        {"id": None, "trait": None, "line_of_file": ".0f", "value": ".6g", "deviations": "+.1f"},
     ),
 }
 

@@ -32,9 +32,10 @@ def page(saved: Saved) -> Page:
         facts["base group"] = ", ".join(summary["options"]["base-group"])
     if selection["relationship"]:
         facts["relationship"] = RELATIONSHIPS[selection["relationship"]]
-    findings = [_finding(own) for own in plans[:MOST_PANELS] if "parents" in own]
+    unit = "units of " + (terms if list(selection["weights"].values()) == [1] else "the index")
+    findings = [_finding(own, unit) for own in plans[:MOST_PANELS] if "parents" in own]
     if crosses := saved.table("crosses"):
-        findings += [_best_cross(name, own) for name, own in by_population(crosses)]
+        findings += [_best_cross(name, own, unit) for name, own in by_population(crosses)]
     if counts["left_out"]:
         findings.append(
             f"{counts['left_out']:,} of the candidates could not be considered. They are listed below."
@@ -45,16 +46,18 @@ def page(saved: Saved) -> Page:
             "Gain is the parents' mean index, weighted by their contributions, less the candidates'."
         )
     if len(plans) > MOST_PANELS:
-        notes.append(f"This page shows the first {MOST_PANELS} of {len(plans)} populations.")
-    sections = [*_curves(saved, plans), *_parents(saved), *_matings(saved, plans), *_crosses(saved)]
+        notes.append(
+            f"Apart from the matings, this page shows the first {MOST_PANELS} of {len(plans)} populations."
+        )
+    sections = [*_curves(saved, plans, unit), *_parents(saved), *_matings(saved, plans), *_crosses(saved)]
     title = "Crosses to make" if crosses else "Parents to use" if ranking.has("selected") else "Ranking"
     return Page(title, findings, facts, [*sections, _ranking(ranking), _left_out(ranking)], notes)
 
 
-def _finding(plan: dict[str, Any]) -> str:
+def _finding(plan: dict[str, Any], unit: str) -> str:
     text = f"{plan['population']}: " * bool(plan["population"])
     text += f"{plan['parents']:,} parents from {plan['candidates']:,} candidates"
-    text += f" gain {figure(plan['gain'], '#.3g')}"
+    text += f" gain {figure(plan['gain'], '#.3g')} {unit}"
     if "rate" in plan:
         text += f" at a rate of inbreeding of {figure(plan['rate'], '.2%')}"
     if "truncation_gain" in plan:
@@ -62,17 +65,17 @@ def _finding(plan: dict[str, Any]) -> str:
     return text + ("; truncation cannot hold that rate." if "optimum_gain" in plan else ".")
 
 
-def _best_cross(population: str, table: Table) -> str:
+def _best_cross(population: str, table: Table, unit: str) -> str:
     mean, useful = (figure(table.numbers(name)[0], "+#.3g") for name in ("mean", "usefulness"))
     return (
         f"{population}: "
         * bool(population)
         + f"{table.text('parent1')[0]} \N{MULTIPLICATION SIGN} {table.text('parent2')[0]} is the most useful "
-        f"cross. Its lines have an expected mean of {mean}, and the best of them {useful}."
+        f"cross. Its lines have an expected mean of {mean} {unit}, and the best of them {useful}."
     )
 
 
-def _curves(saved: Saved, plans: list[dict[str, Any]]) -> Iterator[Section]:
+def _curves(saved: Saved, plans: list[dict[str, Any]], unit: str) -> Iterator[Section]:
     plots = []
     for (name, table), plan in zip(by_population(saved.table("curve")), plans, strict=False):
         rate, gain, method = 100 * table.numbers("rate"), table.numbers("gain"), table.text("method")
@@ -88,9 +91,8 @@ def _curves(saved: Saved, plans: list[dict[str, Any]]) -> Iterator[Section]:
             Series("marks", np.array([100 * plan["rate"]]), np.array([plan["gain"]]), "this plan", 2)
         )
         x = Axis.around([0, 100 * plan["rate"], rate.min(), min(widest, rate.max())], "rate of inbreeding, %")
-        plots.append(
-            Plot(name, x, Axis.around([0, plan["gain"], *gain[rate <= 1.5 * widest]], "gain"), series)
-        )
+        y = Axis.around([0, plan["gain"], *gain[rate <= 1.5 * widest]], f"gain, {unit}")
+        plots.append(Plot(name, x, y, series))
     text = "Truncation takes the best of each sex, and uses them equally."
     if saved.summary["options"]["matings"]:
         text += " Whole matings leave the plan a little below the curve."
@@ -121,11 +123,8 @@ def _matings(saved: Saved, plans: list[dict[str, Any]]) -> Iterator[Section]:
     columns = {"sire": "", "dam": "", "matings": ".0f", "index": VALUE, "inbreeding": ".1%"}
     if (matings.numbers("matings") == 1).all():
         del columns["matings"]
-    grids = [
-        listing(name, own.select(np.argsort(-own.numbers("index"), kind="stable")), columns, ROWS)
-        for name, own in by_population(matings)
-    ]
-    yield Section("The best pairs", "The run's .matings.tsv has them all, by sire.", grids, True)
+    grids = [listing(name, own, columns, len(own)) for name, own in by_population(matings, most=None)]
+    yield Section("The mating list", "By sire, with the offspring's expected index and inbreeding.", grids)
 
 
 def _crosses(saved: Saved) -> Iterator[Section]:

@@ -1,6 +1,6 @@
 """The failures that gpkit explains to its user, each with its exit code."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
 
@@ -24,6 +24,15 @@ class ConvergenceError(GpkitError):
 
 class ThresholdError(GpkitError):
     """A new evaluation broke a threshold of compare. The results are written, and say which."""
+
+
+# Code that can go on past a fault takes one of these. Only qc gives one that does not raise.
+Report = Callable[[InputError], None]
+MOST_REPORTED = 5  # faults of one kind
+
+
+def refuse(error: InputError) -> None:
+    raise error
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

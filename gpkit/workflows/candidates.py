@@ -58,7 +58,7 @@ def read_values(paths: Sequence[Path], run: Run) -> BreedingValues:
 def read_roll(options: SelectOptions, run: Run) -> Roll:
     values = read_values(options.tables, run)
     weights = values.weights(options.index)
-    rules, base = Rules.of("--candidates", options.candidates), Rules.of("--base-group", options.base_group)
+    rules, base = Rules.of_candidates(options.candidates), Rules.of("--base-group", options.base_group)
     tables = values.attributes.tables
     if options.animals:
         wanted = [options.sex or "sex", options.population, *rules.columns, *base.columns]
@@ -82,10 +82,8 @@ def read_roll(options: SelectOptions, run: Run) -> Roll:
     note = texts([""] * len(ids))
     note[(sex == "") if sex is not None else []] = "no sex"
     note[(population == "") if column else []] = "no population"
-    for trait, lacking in reversed(
-        list(zip(weights, np.isnan(values.at(ids, list(weights))).T, strict=True))
-    ):
-        note[lacking] = f"no value of {trait}"
+    for trait in reversed(weights):
+        note[np.isnan(values.at(ids, [trait])[:, 0])] = f"no value of {trait}"
     leave_out(ids, note, run)
     if (note != "").all():
         raise InputError(f"No candidate can be ranked: {some(dict.fromkeys(note))}. They are {some(ids, 3)}.")

@@ -94,7 +94,7 @@ SELECT = Command(
     "Rank candidates, optimise their contributions, and plan matings or crosses.",
     (
         "run --index eggs=1,feed=-0.4 --animals hens.csv --candidates generation=5 --out ranks",
-        "run --animals hens.csv --pedigree ped.csv --inbreeding-rate 0.01 --matings 200 --out plan",
+        "run --animals hens.csv --keep alive.txt --pedigree ped.csv --inbreeding-rate 0.01 --out plan",
         "trial --geno lines.bed --top 50 --crosses 20 --out crosses",
     ),
 )

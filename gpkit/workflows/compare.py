@@ -13,7 +13,7 @@ from gpkit.data.dates import day_numbers
 from gpkit.data.labels import among, levels_of, texts
 from gpkit.data.records import Attributes
 from gpkit.data.table import NUMBER
-from gpkit.numerics.arrays import Array, Floats, Integers, Texts
+from gpkit.numerics.arrays import Array, Flags, Floats, Integers, Texts
 from gpkit.reports import tables
 from gpkit.reports.overview import Overview, shown
 from gpkit.runtime.errors import InputError, ThresholdError, some
@@ -62,7 +62,7 @@ def work(options: CompareOptions, run: Run) -> None:
     new = Evaluation.read(options.new, options.new_pheno, options.new_pedigree, options, run)
     _check(old, new)
     ids = texts(dict.fromkeys([*new.values.ids, *old.values.ids]))
-    rules = Rules.of("--candidates", options.candidates)
+    rules = Rules.of_candidates(options.candidates)
     attributes = _attributes(old, new, [options.trend, *rules.columns], options, run)
     candidates = rules.apply(attributes, ids)[0]
     weights = {trait: {trait: 1.0} for trait in (*new.values.traits, *old.values.traits)}
@@ -70,14 +70,7 @@ def work(options: CompareOptions, run: Run) -> None:
         weights["index" if "index" not in weights else "--index"] = new.values.weights(options.index)
     parts = list(_parts(old, new, ids, weights, options))
 
-    agreement = [
-        part.key
-        | part.change.figures()
-        | Change(part.sign * part.change.old, part.sign * part.change.new).turnover(
-            candidates[part.members], options.top
-        )
-        for part in parts
-    ]
+    agreement = _agreement(parts, candidates, options.top)
     results: dict[str, Any] = {"changes": tables.stacked([_changes(part, ids) for part in parts])}
     results["movers"] = _movers(results["changes"], weights, Causes(old, new), options.movers)
     if options.trend:
@@ -92,18 +85,11 @@ def work(options: CompareOptions, run: Run) -> None:
     if checks := list(_checks(agreement, bool(rules.parts), options)):
         results["checks"] = tables.from_rows(checks, CHECK_COLUMNS)
 
-    had, has = (among(ids, own.values.ids[~np.isnan(own.values.gebv).all(axis=1)]) for own in (old, new))
-    run.findings.flagged("animal", ids[has & ~had], "new")
-    run.findings.flagged("animal", ids[had & ~has], "lost")
-    run.summary["counts"] = {
-        "animals": (had & has).sum(),
-        "new": (has & ~had).sum(),
-        "lost": (had & ~has).sum(),
-    }
+    _count_animals(old, new, ids, run)
     failures = [_failure(row) for row in checks if row["passed"] == "no"]
     run.summary["comparison"] = {"old": old.name, "new": new.name, "settings": _other_settings(old, new)}
     run.summary["comparison"] |= {"checks": len(checks), "failures": failures}
-    _publish(results, failures, new.values.has("population"), run)
+    _publish(results, failures, any(own.values.has("population") for own in (old, new)), run)
 
 
 def _check(old: Evaluation, new: Evaluation) -> None:
@@ -116,8 +102,14 @@ def _check(old: Evaluation, new: Evaluation) -> None:
                 f"{old.name} and {new.name} have no {kind} in common: one has {some(first, 4)}, and the "
                 f"other {some(second, 4)}."
             )
-    if old.values.has("population") != new.values.has("population"):
-        raise InputError(f"Only one of {old.name} and {new.name} is within populations. Fit both alike.")
+
+
+def _count_animals(old: Evaluation, new: Evaluation, ids: Texts, run: Run) -> None:
+    had, has = (among(ids, own.values.ids[~np.isnan(own.values.gebv).all(axis=1)]) for own in (old, new))
+    run.summary["counts"] = {"animals": (had & has).sum()}
+    for status, own in (("new", has & ~had), ("lost", had & ~has)):
+        run.findings.flagged("animal", ids[own], status)
+        run.summary["counts"][status] = own.sum()
 
 
 def _attributes(
@@ -135,7 +127,7 @@ def _parts(
     weights: dict[str, dict[str, float]],
     options: CompareOptions,
 ) -> Iterator[Part]:
-    """An animal counts in its new population."""
+    """An animal counts in its new population, or else in its old one."""
     before, now = (own.values.labels("population", ids) for own in (old, new))
     population = np.where(now == "", before, now)
     lowest = [new.values.spelled(trait, "--lowest") for trait in options.lowest]
@@ -146,6 +138,23 @@ def _parts(
             if len(members := np.flatnonzero(valued & (population == name))):
                 change = Change(first[members], second[members])
                 yield Part(trait, name, members, change, -1 if trait in lowest else 1)
+
+
+def _agreement(parts: list[Part], candidates: Flags, top: int | None) -> list[Row]:
+    rows = []
+    for part in parts:
+        best_first = Change(part.sign * part.change.old, part.sign * part.change.new)
+        rows.append(part.key | part.change.figures() | best_first.turnover(candidates[part.members], top))
+    for row in rows:
+        if _is_unplaced(row, rows) and row["lost"]:
+            had = sum(own["animals"] + own["lost"] for own in rows if own["trait"] == row["trait"])
+            row["lost_share"] = row["lost"] / had
+    return rows
+
+
+def _is_unplaced(row: Row, rows: list[Row]) -> bool:
+    """Of the animals that are only in a run without populations, where the other run has them."""
+    return not (row["population"] or row["animals"]) and any(own["population"] for own in rows)
 
 
 def _changes(part: Part, ids: Texts) -> Row:
@@ -205,7 +214,8 @@ def _checks(agreement: list[Row], among_candidates: bool, options: CompareOption
         for name, figure_of in THRESHOLDS.items():
             limit, value = getattr(options, name), figure_of(row)
             no_candidates = name == "max_turnover" and among_candidates and row["animals"] and not row["top"]
-            if limit is not None and row["animals"] + row["lost"] and not no_candidates:
+            exempt = no_candidates or (name != "max_lost" and _is_unplaced(row, agreement))
+            if limit is not None and row["animals"] + row["lost"] and not exempt:
                 passed = value >= limit - ROUNDING if name.startswith("min") else value <= limit + ROUNDING
                 cells = (row["trait"], row["population"], name.replace("_", "-"), limit, value)
                 yield dict(zip(CHECK_COLUMNS, (*cells, "yes" if passed else "no"), strict=True))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 
@@ -30,11 +31,7 @@ UNUSED = ("kind", "frequencies", "base", "min_overlap")
 def work(options: QcOptions, run: Run) -> None:
     _check_flags(options)
     audit = Audit(options, run)
-    columns = [*options.trait, *options.fixed, options.population]
-    records, animals = (
-        read_animal_table(path, columns, options, run) if path else None
-        for path in (options.pheno, options.animals)
-    )
+    records, animals = (_table(audit, path) if path else None for path in (options.pheno, options.animals))
     attributes = Attributes(tuple(own for own in (records, animals) if own))
     for table in attributes.tables:
         with audit.reporting():
@@ -63,10 +60,18 @@ def work(options: QcOptions, run: Run) -> None:
 def _check_flags(options: QcOptions) -> None:
     if not (options.geno or options.bfile or options.pheno or options.pedigree):
         raise InputError("Give something to check: --geno, --pheno or --pedigree.")
-    if (options.trait or options.fixed) and not options.pheno:
-        raise InputError("--trait and --fixed name columns of the records. Give --pheno.")
+    if (options.trait or options.fixed or options.environment) and not options.pheno:
+        raise InputError("--trait, --fixed and --environment name columns of the records. Give --pheno.")
     for name in sorted(options.given.intersection(UNUSED)):
         raise InputError(f"{flag(name)} has no effect on qc. Leave it out.")
+
+
+def _table(audit: Audit, path: Path) -> AnimalTable:
+    """A faulty cell is reported, and the rest of its column is still checked."""
+    options = audit.options
+    columns = [*options.trait, *options.fixed, options.population, options.environment]
+    own = read_animal_table(path, columns, options, audit.run)
+    return replace(own, table=replace(own.table, report=audit.problem))
 
 
 def _pedigree(audit: Audit) -> PedigreeRows | None:
@@ -74,8 +79,7 @@ def _pedigree(audit: Audit) -> PedigreeRows | None:
     if not options.pedigree:
         return None
     rows = read_pedigree_rows(audit.run.reads(options.pedigree), options.encoding, options.missing)
-    with audit.reporting():
-        rows.checked().flag_double_roles(audit.run.findings)
+    rows.checked(audit.problem).flag_double_roles(audit.run.findings)
     return rows
 
 

@@ -21,8 +21,8 @@ class Audit:
     skipped: list[str] = field(default_factory=list)  # checks that could not be made
     reasons: dict[str, list[str]] = field(default_factory=dict)  # to remove an animal
 
-    def problem(self, message: str) -> None:
-        if message not in self.problems:
+    def problem(self, fault: str | InputError) -> None:
+        if (message := str(fault)) not in self.problems:
             self.problems.append(message)
             self.run.findings.rows.append(
                 Finding("file", "", "flagged", "fault to correct before a fit", message)
@@ -30,12 +30,14 @@ class Audit:
             log.warning("%s", message)
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """A fault in the input ends this check, and not the run."""
+    def reporting(self, unchecked: str = "") -> Iterator[None]:
+        """A fault in the input ends this check, and not the run. `unchecked` is what that leaves undone."""
         try:
             yield
         except InputError as error:
-            self.problem(str(error))
+            self.problem(error)
+            if unchecked:
+                self.skip(f"Not checked, until its fault is corrected: {unchecked}.")
 
     def skip(self, message: str) -> None:
         self.skipped.append(message)

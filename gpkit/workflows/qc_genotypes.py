@@ -41,7 +41,7 @@ def check_genotypes(
     columns: dict[str, Array] = {"id": listed, "call_rate": call_rate}
     labels = texts([""] * len(listed))
     if options.population:
-        with audit.reporting():
+        with audit.reporting("the populations"):
             labels = columns["population"] = attributes.labels(options.population, listed)
             audit.flag_tiny_groups(labels, options.population, "genotyped animals")
             run.findings.flagged("animal", listed[labels == ""], f"no {options.population}")

@@ -44,6 +44,11 @@ def work(options: SelectOptions, run: Run) -> None:
     _check_sexes(roll, options)
     optimises, truncates = options.inbreeding_rate is not None, bool(_numbers(options))
     relates = optimises or options.matings or options.relationship
+    if relates and roll.sexed and not (options.candidates or options.keep):
+        raise InputError(
+            "Say which animals can still be parents: an evaluation has values for their ancestors too. Give "
+            "--candidates with a rule such as generation=5, a list with --keep, or --candidates all."
+        )
     coancestry = Coancestry.read(roll, options, run) if relates else None
     crossing = Crossing.read(roll, options, run) if options.crosses else None
     candidates = _usable(roll.candidates, [own for own in (coancestry, crossing) if own], run)
@@ -79,21 +84,25 @@ def work(options: SelectOptions, run: Run) -> None:
     ranking = _ranking(roll, candidates, options, contributions if truncates or optimises else None)
     results = {"ranking": ranking}
     if coancestry:
-        table: dict[str, Array] = {
-            name: ranking[name] for name in ("id", "population", "sex", "index") if name in ranking
-        }
-        table |= {"contribution": contributions} | ({"matings": counts} if options.matings else {})
-        results["contributions"] = {name: own[contributions > 0] for name, own in table.items()}
-    if optimises:
-        curve = [row for plan in plans for row in plan.curve]
+        results |= _plan_tables(ranking, contributions, counts, plans, options)
+    if crosses:
+        results["crosses"] = tables.stacked(crosses)
+    _publish(results, plans, bool(roll.population_column), run)
+
+
+def _plan_tables(
+    ranking: dict[str, Array], contributions: Floats, counts: Array, plans: list[Plan], options: SelectOptions
+) -> dict[str, dict[str, Array]]:
+    parents = {name: ranking[name] for name in ("id", "population", "sex", "index") if name in ranking}
+    parents |= {"contribution": contributions} | ({"matings": counts} if options.matings else {})
+    results = {"contributions": {name: own[contributions > 0] for name, own in parents.items()}}
+    if curve := [row for plan in plans for row in plan.curve]:
         results["curve"] = {
             name: np.array(own) for name, own in tables.from_rows(curve, list(curve[0])).items()
         }
     if options.matings:
         results["matings"] = tables.stacked([plan.matings for plan in plans])
-    if crosses:
-        results["crosses"] = tables.stacked(crosses)
-    _publish(results, plans, bool(roll.population_column), run)
+    return results
 
 
 def _numbers(options: SelectOptions) -> list[str]:

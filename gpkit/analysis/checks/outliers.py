@@ -66,21 +66,24 @@ def misfits(panel: Panel, group: Integers) -> tuple[Integers, Integers, Floats]:
     return found, towards[found], place[found]
 
 
-def record_deviations(values: Floats, factors: Sequence[Integers]) -> Floats:
-    """In standard deviations, after taking off each factor's medians. NaN where there is no record.
+def record_deviations(values: Floats, factors: Sequence[Integers], environment: Integers) -> Floats:
+    """Within each environment. NaN where there is no record, or too few to judge by."""
+    deviations = np.full(len(values), np.nan)
+    for rows in members_of(np.where(np.isnan(values), -1, environment)):
+        deviations[rows] = _deviations(values[rows], [factor[rows] for factor in factors])
+    return deviations
+
+
+def _deviations(values: Floats, factors: Sequence[Integers]) -> Floats:
+    """In standard deviations, after taking off each factor's medians.
 
     Each side has its own standard deviation, so that the long tail of a skewed trait is not flagged.
     """
-    known = ~np.isnan(values)
-    deviations, rest = np.where(known, 0.0, np.nan), values[known]
-    if len(rest) < FEWEST_MEMBERS:
-        return deviations
-    rest = rest - np.median(rest)
+    rest = values - np.median(values)
     for factor in factors:
-        for members in members_of(factor[known]):
+        for members in members_of(factor):
             rest[members] -= np.median(rest[members])
     low, high = np.abs(np.quantile(rest, [0.1, 0.9])) / NINTH_DECILE
     # Scores, and counts that are mostly zero, may have no spread on a side.
     usual = (low + high) / 2 or float(np.median(np.abs(rest[rest != 0]))) if rest.any() else 1.0
-    deviations[known] = rest / np.maximum(np.where(rest < 0, low, high), usual)
-    return deviations
+    return rest / np.maximum(np.where(rest < 0, low, high), usual)

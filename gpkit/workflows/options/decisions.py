@@ -30,7 +30,7 @@ class RankingOptions(BaseOptions):
 
     tables: tuple[Path, ...] = option(FILES, "One or more .gebv.tsv.", MISSING, argument=True)
     index: tuple[str, ...] = option(WEIGHTS, "Economic weights, such as eggs=1,feed=-0.4.")
-    candidates: tuple[str, ...] = option(RULES, "Such as generation=5 or 'born>=2024-01-01'. By default all.")
+    candidates: tuple[str, ...] = option(RULES, "Such as generation=5, 'born>=2024-01-01', or all.")
     keep: Path | None = option(FILE, "Only the animals in this list are candidates.")
     remove: Path | None = option(FILE, "The animals in this list are not.")
     base_group: tuple[str, ...] = option(RULES, "The animals whose mean is 0, such as generation=1.")
