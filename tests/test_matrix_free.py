@@ -117,16 +117,20 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_reml_and_given_variances_agree_with_the_exact_solver(herd, case):
-    options = herd.options(out=case, **CASES[case])
+def assert_agreement(options, name="gebv"):
+    """The variances differ by their Monte Carlo error, so the values are compared at the same ones."""
     exact, free = both(options)
     ours, theirs = free.table("variances"), exact.table("variances")
     assert ((ours.estimate - theirs.estimate).abs() < 0.25 * theirs.se).all()
     assert_allclose(ours.se, theirs.se, rtol=0.25)
     at_given = gpkit.fit(**options, solver="matrix-free", variances=exact.files[".variances.tsv"])
-    assert_same_values(exact, at_given, "levels" if case == "by line" else "gebv")
+    assert_same_values(exact, at_given, name)
     assert_allclose(at_given.table("effects").effect, exact.table("effects").effect, atol=1e-4)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_reml_and_given_variances_agree_with_the_exact_solver(herd, case):
+    assert_agreement(herd.options(out=case, **CASES[case]), "levels" if case == "by line" else "gebv")
 
 
 def test_the_monte_carlo_error_is_the_spread_over_seeds(herd):
@@ -165,9 +169,7 @@ def test_a_trait_without_noise(herd):
 def test_two_traits_that_are_one_genetically(herd):
     noise = np.random.default_rng(3).normal(0, 1.5, (2, len(herd.table)))
     frame = herd.table.assign(y=herd.table.true + noise[0], z=herd.table.true + noise[1])
-    exact, free = both(herd.options(frame, trait="y,z", joint=True, out="one"))
-    assert_allclose(free.table("gebv").gebv, exact.table("gebv").gebv, atol=0.05)
-    assert (free.table("gebv").reliability - exact.table("gebv").reliability).abs().mean() < 0.02
+    assert_agreement(herd.options(frame, trait="y,z", joint=True, out="one"))
 
 
 def test_dosages(herd):
@@ -197,15 +199,19 @@ def test_predict_gives_candidates_what_the_fit_gave_them(herd, case):
     assert set(ours.reliability_method) == {"approximate"}
 
 
-LINES = {"model": "mtgblup", "population": "line", "holdout": "hatch=3", "training": "combinations"}
-
-
-@pytest.mark.parametrize("further", [{"kfold": 3, "fixed": "line"}, LINES])
-def test_validation(herd, further):
-    exact, free = both(herd.options(out="check", bootstrap=100, **further), gpkit.validate)
+def test_validation(herd):
+    exact, free = both(herd.options(out="check", kfold=3, bootstrap=100, fixed="line"), gpkit.validate)
     ours, theirs = free.table("predictions"), exact.table("predictions")
     assert_allclose(ours.predicted, theirs.predicted, atol=0.03 * theirs.predicted.std())
     assert free.summary["plan"][0]["solver"] == "matrix-free"
+
+
+def test_validation_across_lines_at_given_variances(herd):
+    options = herd.options(out="lines", model="mtgblup", population="line")
+    options |= {"variances": gpkit.fit(**options).files[".variances.tsv"], "bootstrap": 100}
+    runs = both(options | {"holdout": "hatch=3", "training": "combinations"}, gpkit.validate)
+    theirs, ours = (own.table("predictions").predicted for own in runs)
+    assert_allclose(ours, theirs, atol=2e-4 * theirs.std())
 
 
 @pytest.mark.parametrize(

@@ -97,9 +97,8 @@ class Planner:
         if model.named.on_pedigree:
             route = self._on_pedigree()
         elif genomic and not self._further_terms and self._rows == 1 and is_single(self.traits[:1]):
-            in_folds = (
-                not self.method.reliabilities
-            )  # whose part of G is a copy, as if an animal were left out
+            # A fold's part of G is a copy, as if an animal were left out.
+            in_folds = not self.method.reliabilities
             groups = plans(self.traits, genomic, animals + in_folds, self.method)
             memory = max(plan.memory for _, plan in groups)
             cubes = sum((10 if plan.spectral else len(own)) * plan.rows**3 for own, plan in groups)

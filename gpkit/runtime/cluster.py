@@ -60,17 +60,28 @@ class _Parcel:
 class Resident(Generic[Item]):
     """A value that is sent to a worker once, and again only if that worker is lost."""
 
-    def __init__(self, value: Item, size: int = 0, home: int | None = None) -> None:
-        """`home` numbers its worker. Without one, it goes to all."""
+    def __init__(self, value: Item, size: int = 0, home: int = 0) -> None:
+        """`home` numbers the worker that it prefers."""
         self.value, self._size, self._home = value, size, home
-        self._future: Any = None
+        self._copies: dict[str, Any] = {}
 
-    def placed(self) -> Any:
-        if self._future is None or self._future.status != "finished":
-            homes = list(workers())
-            where = {"broadcast": True} if self._home is None else {"workers": homes[self._home % len(homes)]}
-            self._future = _client.get().scatter(_Parcel(self.value, self._size), hash=False, **where)
-        return self._future
+    def address(self) -> str:
+        """Of a worker that holds it, or else of the one that should."""
+        for address, copy in self._copies.items():
+            if copy.status == "finished":
+                return address
+        homes = list(workers())
+        return homes[self._home % len(homes)]
+
+    def on(self, address: str) -> Any:
+        """Never by Dask's broadcast, which waits for ever on a worker that dies meanwhile."""
+        if address not in self._copies or self._copies[address].status != "finished":
+            parcel = _Parcel(self.value, self._size)
+            try:
+                self._copies[address] = _client.get().scatter(parcel, workers=[address], hash=False)
+            except KeyError:  # the scheduler has just dropped that worker
+                raise CancelledError from None
+        return self._copies[address]
 
 
 def spread(
@@ -89,8 +100,9 @@ def spread(
         yield from (work(shared, own.value if isinstance(own, Resident) else own) for own in items)
         return
     common, running = Resident(shared), deque[_Task]()
-    for item in items:
-        running.append(_Task(work, common, item))
+    for number, item in enumerate(items):
+        own = item if isinstance(item, Resident) else Resident(item, home=number)
+        running.append(_Task(work, common, own))
         if len(running) > 2 * len(found):  # results wait in memory until their turn
             yield running.popleft().result()
     while running:
@@ -105,16 +117,18 @@ def each(
 
 
 class _Task:
-    def __init__(self, work: Callable[[Any, Any], Any], shared: Resident[Any], item: Any) -> None:
+    def __init__(self, work: Callable[[Any, Any], Any], shared: Resident[Any], item: Resident[Any]) -> None:
         self.work, self.shared, self.item = work, shared, item
         self.future: Any = None
         with suppress(CancelledError, OSError, TimeoutError):  # a worker was lost just now
             self.future = self._submitted()
 
     def _submitted(self) -> Any:
-        item = self.item.placed() if isinstance(self.item, Resident) else _Parcel(self.item, 0)
-        arguments = self.work, self.shared.placed(), item, budget.current().memory
-        return _client.get().submit(_on_worker, *arguments, pure=False)
+        address = self.item.address()
+        arguments = self.work, self.shared.on(address), self.item.on(address), budget.current().memory
+        return _client.get().submit(
+            _on_worker, *arguments, pure=False, workers=[address], allow_other_workers=True
+        )
 
     def result(self) -> Any:
         """Dask repeats a lost task by itself, but not the sending of its data."""

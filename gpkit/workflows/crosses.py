@@ -168,7 +168,8 @@ def _genetic_map(markers: Markers, options: SelectOptions, run: Run) -> tuple[In
             found = (place := positions(markers.name, table.text("marker"))) >= 0
             morgans[found] = _in_morgans(table, options)[place[found]]
             mapped[found] = plain_chromosomes(table.text("chromosome"))[place[found]]
-        morgans[among(mapped, ("0", "NA", "UN"))] = np.nan
+        placed = set(mapped[morgans > 0]) - {"0", "NA", "UN"}  # all at 0 means unknown, not one locus
+        morgans[~among(mapped, placed)] = np.nan
         _interpolate(morgans, markers.position, np.where(physical & (mapped == chromosome), chromosome, ""))
         chromosome = mapped
     if 2 * (unplaced := np.isnan(morgans)).sum() > len(markers):

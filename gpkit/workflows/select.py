@@ -93,7 +93,8 @@ def work(options: SelectOptions, run: Run) -> None:
 def _plan_tables(
     ranking: dict[str, Array], contributions: Floats, counts: Array, plans: list[Plan], options: SelectOptions
 ) -> dict[str, dict[str, Array]]:
-    parents = {name: ranking[name] for name in ("id", "population", "sex", "index") if name in ranking}
+    shown: tuple[str, ...] = ("id", "population", "sex", "index")
+    parents = {name: ranking[name] for name in shown if name in ranking}
     parents |= {"contribution": contributions} | ({"matings": counts} if options.matings else {})
     results = {"contributions": {name: own[contributions > 0] for name, own in parents.items()}}
     if curve := [row for plan in plans for row in plan.curve]:
