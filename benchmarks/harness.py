@@ -78,7 +78,10 @@ def simulated(name, animals, markers, flags=""):
     records = WORK / f"{name}.records.tsv"
     if not records.exists():
         once(f"{shlex.quote(GPKIT)} simulate --animals {animals} --markers {markers} {flags} --out {name}")
-        header, *rows = (line.split("\t") for line in (WORK / f"{name}.pheno.tsv").read_text().splitlines())
-        kept = [header, *(row for index, row in enumerate(rows) if index % 5)]
-        records.write_text("".join(f"{row[0]}\t{row[header.index('eggs')]}\n" for row in kept))
+        # Line by line: a child's peak memory is never reported as less than this process's.
+        with (WORK / f"{name}.pheno.tsv").open() as source, records.open("w") as target:
+            eggs = next(source).split("\t").index("eggs")
+            rows = (line.split("\t") for index, line in enumerate(source) if index % 5)
+            target.write("id\teggs\n")
+            target.writelines(f"{row[0]}\t{row[eggs]}\n" for row in rows)
     return name

@@ -118,7 +118,7 @@ def shapes(options):
 
 
 def interfaces(options):
-    data = simulated("coop", 1200, 10_000, "--ungenotyped 3000 --candidates 90")
+    data = simulated("barn", 1200, 10_000, "--ungenotyped 3000 --candidates 90")
     files = {"geno": f"{data}.bed"}
     records = files | {"pheno": f"{data}.pheno.tsv", "trait": "eggs", "population": "line"}
     family = {"pedigree": f"{data}.pedigree.tsv"}

@@ -372,3 +372,13 @@ def test_a_matrix_of_some_animals_keeps_their_links(flock, inverse):
     a = flock.relationship("pblup")[np.ix_(order, order)]
     assert len(order) == 30
     assert_allclose(np.load(files[".npy"]), np.linalg.inv(a) if inverse else a, atol=1e-9)
+
+
+def test_genotypes_under_the_wrong_ids_are_noticed(tmp_path, caplog):
+    flock = make_flock(tmp_path, each=60, markers=1000)
+    (row,) = gpkit.fit(**flock.options()).summary["agreement"]
+    assert 0.8 < row["slope"] < 1.3 and "hardly agree" not in caplog.text
+    shuffled = np.random.default_rng(0).permutation(flock.genotyped)
+    write_bed(tmp_path / "herd", flock.counts[shuffled], np.array(flock.ids)[flock.genotyped])
+    (row,) = gpkit.fit(**flock.options()).summary["agreement"]
+    assert abs(row["slope"]) < 0.2 and "hardly agree" in caplog.text

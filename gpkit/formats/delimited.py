@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from gpkit.data.selection import NameList
 from gpkit.data.table import ID_NAMES, MISSING_WORDS, Table
 from gpkit.formats.rows import FORMULA, Rows, plain_name, read_lists, read_rows
 from gpkit.formats.rows import unescaped as unescaped
+from gpkit.runtime.budget import spans
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 
@@ -21,6 +21,7 @@ Columns = Mapping[str, Any]  # arrays or lists of one length
 
 FAM_NAMES = ("FID", "IID", "PAT", "MAT", "SEX", "PHENO1")
 QUOTED = '"\t\r\n'
+WRITTEN_ROWS = 2**14
 NOT_PLAIN = (*QUOTED, *(f"\0{start}" for start in "\0'-=+@"))  # in cells that are joined by \0
 
 
@@ -109,25 +110,32 @@ def read_names(path: Path, encoding: str | None = None) -> NameList:
 
 
 def write_table(path: Path, columns: Columns) -> None:
-    rows = chain([map(_cell, columns)], zip(*map(_cells, columns.values()), strict=True))
+    whole = [own if isinstance(own, np.ndarray) else list(own) for own in columns.values()]
     with path.open("w", encoding="utf-8", newline="") as file:
-        while lines := list(map("\t".join, islice(rows, 2**16))):
-            file.write("\n".join(lines) + "\n")
+        file.write("\t".join(map(_cell, columns)) + "\n")
+        for span in spans(max(map(len, whole), default=0), WRITTEN_ROWS):
+            patterns, values = zip(*(_printable(own[span]) for own in whole), strict=True)
+            row = "\t".join(patterns) + "\n"
+            file.write("".join(map(row.__mod__, zip(*values, strict=True))))
 
 
-def _cells(column: Any) -> list[str]:
-    """A whole column at once where that is possible, since a call for each cell would triple the time."""
+def _printable(column: Any) -> tuple[str, list[Any]]:
+    """A pattern and its values. A call for each cell would triple the time."""
     kind = column.dtype.kind if isinstance(column, np.ndarray) else "O"
-    if kind == "f":
-        return ("%.8g " * len(column) % tuple((column + 0.0).tolist())).replace("nan", "NA").split()
     if kind in "iu":
-        return list(map(str, column.tolist()))
-    cells = list(column)
+        return "%d", column.tolist()
+    if kind == "f":
+        distinct, place = np.unique(column, return_inverse=True)
+        if 4 * len(distinct) > len(column) and not np.isnan(distinct[-1]):
+            return "%.8g", (column + 0.0).tolist()
+        cells = ("%.8g " * len(distinct) % tuple((distinct + 0.0).tolist())).replace("nan", "NA").split()
+        return "%s", np.array(cells, object)[place].tolist()
+    cells = column.tolist() if isinstance(column, np.ndarray) else column
     with suppress(TypeError):  # not all are text
-        joined = "\0".join(["", *cells, ""])
+        joined = "\0".join(["", *set(cells), ""])
         if not any(mark in joined for mark in NOT_PLAIN):
-            return cells
-    return list(map(_cell, cells))
+            return "%s", cells
+    return "%s", list(map(_cell, cells))
 
 
 def _cell(value: Any) -> str:

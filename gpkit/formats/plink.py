@@ -78,6 +78,10 @@ def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[Tex
     """The usual number of columns between blanks, or one fewer, and the line of each row."""
     text = read_text(path, encoding)
     refuse_too_large(str(path), text, "\t" if "\t" in text else " ")
+    # Millions of lines are split at once, with a mark for each end. Anything unusual goes line by line.
+    cells, count = text.replace("\n", " \0 ").split(), text.count("\n")
+    if len(cells) == count * (usual + 1) > 0 and set(cells[usual :: usual + 1]) == {"\0"}:
+        return np.fromiter(cells, object, len(cells)).reshape(count, -1)[:, :-1], np.arange(count) + 1
     widths = np.array([len(line.split()) for line in text.splitlines()], int)
     lines = np.flatnonzero(widths) + 1
     if not len(lines):

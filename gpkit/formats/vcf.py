@@ -69,6 +69,8 @@ def combined(calls: Bytes, dosages: Floats | None) -> Array:
     if dosages is None:
         return counts
     # Programs differ: a haploid's dosage runs to 1 in most, but to 2 in some.
+    if calls.max() < HAPLOID and dosages.max() < MISSING:
+        return dosages
     haploid = (calls >= HAPLOID) & (dosages != MISSING)
     if haploid.any() and dosages[haploid].max() <= 1 + SLACK:
         dosages = np.where(haploid, np.minimum(2 * dosages, 2), dosages)

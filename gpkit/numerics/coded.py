@@ -148,6 +148,6 @@ class Coded:
         return self.values is None and self.calls.large and vectors.shape[1] <= TABLE_VECTORS
 
     def _blocks(self, by_tables: bool) -> list[slice]:
-        return spans(
-            self.markers, TABLE_MARKERS if by_tables else max(16, BLOCK_ENTRIES // max(self.animals, 1))
-        )
+        animals = max(self.animals, 1)
+        width = TABLE_MARKERS * max(2048 // animals, 1) if by_tables else max(16, BLOCK_ENTRIES // animals)
+        return spans(self.markers, width)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpkit.numerics.arrays import Floats
+from gpkit.numerics.arrays import Bytes, Floats
 from gpkit.numerics.coded import Coded
 from gpkit.numerics.dense import gram
 from gpkit.numerics.packed import MISSING, Calls
@@ -68,6 +68,44 @@ def _centring(rows: Coded, columns: Coded) -> tuple[Floats, Floats]:
     row_products = rows.centre_products - (rows.centre @ rows.centre.T)[rows.group]
     left = np.hstack([row_products, member[rows.group]])
     return left, np.hstack([member[columns.group], columns.centre_products])
+
+
+def among_markers(coded: Coded, roots: Floats) -> Floats:
+    """W' diag(roots²) W"""
+    out = np.zeros((coded.markers, coded.markers))
+    counts_alone = coded.calls.whole and coded.values is None and np.ptp(roots) == 0
+    if counts_alone and out.size / 2 * coded.animals >= KERNEL_PRODUCTS * len(coded.centre):
+        for group in np.unique(coded.group):
+            own = coded.calls.select_animals(np.flatnonzero(coded.group == group))
+            out += _among_markers(own, coded.fill[group], coded.centre[group])
+        out *= roots[0] ** 2
+        return out
+    bands = spans(coded.animals, max(2 * DENSE_ENTRIES // coded.markers // 4, 64) * 4)
+    with step("Marker cross-products", len(bands)) as advance:
+        for span in bands:
+            out += gram((coded.select(span).dense() * roots[span]).T)
+            advance()
+    return out
+
+
+def _among_markers(calls: Calls, fill: Floats, centre: Floats) -> Floats:
+    """With animals and markers exchanged, the kernel gives each term of W = X + M diag(fill) - centre."""
+    tally, zero = calls.tally(), np.zeros((1, calls.animals))
+
+    def turned(value_of_call: list[int]) -> Coded:
+        def band(span: slice) -> Bytes:
+            counts = calls.select_animals(span).unpack(np.array(value_of_call, np.uint8))
+            return Calls.from_counts(counts.T).packed
+
+        own = Calls(np.concatenate(in_parallel(band, spans(calls.animals, 256))), calls.markers, True)
+        return Coded(own, np.zeros(calls.markers, int), zero, zero)
+
+    counts, sums = turned([0, 1, 2, 0]), tally[:, 1] + 2 * tally[:, 2] + tally[:, MISSING] * fill
+    half = np.outer(centre, calls.animals * centre / 2 - sums)
+    if tally[:, MISSING].any():
+        gaps = turned([0, 0, 0, 1])
+        half += fill[:, None] * (cross(gaps, counts) + square(gaps) * (fill / 2))
+    return square(counts) + half + half.T
 
 
 def gaps_of(calls: Calls) -> Coded:

@@ -59,6 +59,9 @@ class Genomic:
         block /= np.sqrt(self.base.divisor)
         return block.T
 
+    def feature_products(self, roots: Floats) -> Floats:
+        return products.among_markers(self.coded, roots / np.sqrt(self.base.divisor))
+
     def times(self, vectors: Floats) -> Floats:
         return self.coded.times(self.coded.transposed_times(vectors)) / self.base.divisor
 

@@ -41,6 +41,9 @@ class HasFeatures(Protocol):
     def features(self, animals: slice) -> Floats:
         """Some rows of F."""
 
+    def feature_products(self, roots: Floats) -> Floats:
+        """F' diag(roots²) F"""
+
 
 @runtime_checkable
 class HasProduct(Protocol):

@@ -141,13 +141,16 @@ def tuned(
         a[own] = a_mean - b[own] * g_mean
         sample = members[:: -(-len(members) // AGREEMENT_ANIMALS)]
         pairs = np.tri(len(sample), k=-1, dtype=bool)
+        by_markers, by_descent = (m.among(sample)[pairs] for m in (g, a22))
+        r = _correlation(by_markers, by_descent)
         agreement.append(
             {
                 "population": names[own],
                 "animals": len(members),
                 "a": a[own],
                 "b": b[own],
-                "between_animals": _correlation(*(m.among(sample)[pairs] for m in (g, a22))),
+                "slope": r if np.isnan(r) else r * b[own] * by_markers.std() / by_descent.std(),
+                "between_animals": r,
                 "diagonal": _correlation(g.diagonal[members], a22.diagonal[members]),
             }
         )

@@ -71,17 +71,13 @@ def page(saved: Saved) -> Page:
     sections += [correlations(saved.table("parameters")), *_variances(saved)]
     if rows := summary.get("agreement"):
         cells: list[list[Entry | str]] = [
-            [own["population"], Entry(f"{own['animals']:,}"), Entry(figure(own["between_animals"], ".2f"))]
+            [own["population"], Entry(f"{own['animals']:,}")]
+            + [Entry(figure(own[name], ".2f")) for name in ("between_animals", "slope")]
             for own in rows
         ]
-        text = (
-            "The correlation of genomic with pedigree relationships. Under 0.3, suspect wrong IDs or parents."
-        )
-        sections.append(
-            Section(
-                "Genotypes and pedigree", text, [Grid("", ["population", "genotyped", "correlation"], cells)]
-            )
-        )
+        text = "Genomic against pedigree relationships. With a slope under 0.5, suspect wrong IDs or parents."
+        grid = Grid("", ["population", "genotyped", "correlation", "slope"], cells)
+        sections.append(Section("Genotypes and pedigree", text, [grid]))
     return Page(
         f"Breeding values for {', '.join(traits[:4])}{' and more' * (len(traits) > 4)}",
         findings,

@@ -29,7 +29,7 @@ from gpkit.workflows.pedigree_cohort import widened
 from gpkit.workflows.run import Run
 from gpkit.workflows.settings import flag
 
-POOR_AGREEMENT = 0.3
+POOR_SLOPE = 0.5  # of G on A22. Unlike their correlation, it does not fall where few animals are related
 POPULATION_NAMES = ("population", "breed", "line", "strain")
 
 
@@ -227,9 +227,9 @@ def related_animals(
 def report_agreement(relations: Relations, run: Run) -> None:
     assert relations.single_step.core
     rows = run.summary["agreement"] = relations.single_step.core.agreement
-    note = "The last two columns are the correlations of G with A22, between animals and on the diagonal."
+    note = "The slope of G on A22 should be near 1. The last two columns are their correlations."
     run.show(Overview("Genotypes and pedigree", from_rows(rows, list(rows[0])), note))
-    if poor := [own["population"] for own in rows if float(own["between_animals"]) < POOR_AGREEMENT]:  # type: ignore[arg-type]
+    if poor := [own["population"] for own in rows if float(own["slope"]) < POOR_SLOPE]:  # type: ignore[arg-type]
         log.warning("G and A22 hardly agree in %s. Check the IDs and parents with gpkit qc.", some(poor))
 
 

@@ -20,7 +20,6 @@ from gpkit.numerics import dense
 from gpkit.numerics.arrays import Floats
 from gpkit.relationships.interface import HasFeatures
 from gpkit.runtime.budget import spans
-from gpkit.runtime.progress import step
 
 RANK_TOLERANCE = 1e-12
 FEATURE_ENTRIES = 2**23
@@ -100,13 +99,8 @@ def _cross_products(others: Matrix, animals: Matrix, among: HasFeatures | Floats
     products = np.zeros((first + among.feature_count,) * 2)
     products[:first, :first] = as_dense(others.T @ others)
     sums, roots = (animals.T @ others).tocsr(), np.sqrt((animals.T @ animals).diagonal())
-    bands = spans(count, max(FEATURE_ENTRIES // among.feature_count // 4, 64) * 4)
-    with step("Marker cross-products", len(bands)) as advance:
-        for span in bands:
-            features = among.features(span)
-            products[:first, first:] += sums[span].T @ features
-            features *= roots[span, None]
-            products[first:, first:] += dense.gram(features)
-            advance()
+    for span in spans(count, max(FEATURE_ENTRIES // among.feature_count // 4, 64) * 4):
+        products[:first, first:] += sums[span].T @ among.features(span)
+    products[first:, first:] = among.feature_products(roots)
     products[first:, :first] = products[:first, first:].T
     return products
