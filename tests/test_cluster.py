@@ -209,3 +209,34 @@ def test_the_job_script_for_pbs(tmp_path):
 def test_a_bad_section(herd, section, message):
     with pytest.raises(gpkit.InputError, match=message):
         gpkit.fit(**herd.options(cluster=section))
+
+
+def test_without_workers_the_run_goes_on_here(dask, caplog, monkeypatch):
+    monkeypatch.setattr(cluster, "WAIT_SECONDS", 0.5)
+    with cluster.using(dask.client):
+        results = cluster.spread(lambda shared, item: shared * item, 2, range(9))
+        assert next(results) == 0
+        dask.kill_one(), dask.kill_one()
+        time.sleep(0.3)
+        assert list(results) == list(range(2, 18, 2))
+    assert "done in this process" in caplog.text
+
+
+def test_paused_workers_are_not_waited_for(dask, caplog, monkeypatch):
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 1e-6
+
+    def resume(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 0.8
+
+    def paused(shared, item):
+        if os.getpid() != shared:
+            pause(distributed.get_worker())
+            time.sleep(0.4)
+        return item
+
+    monkeypatch.setattr(cluster, "WAIT_SECONDS", 0.5)
+    with cluster.using(dask.client):
+        assert list(cluster.spread(paused, os.getpid(), range(4))) == [0, 1, 2, 3]
+    dask.client.run(resume)
+    assert "done in this process" in caplog.text

@@ -228,6 +228,9 @@ def test_a_sorted_finalreport_and_the_line_of_its_fault(tmp_path, either_loop, k
     assert counts_of(genotypes).shape == (9, 30)
     order = np.ix_([int(own[1:]) for own in genotypes.ids], [int(own[1:]) for own in genotypes.markers.name])
     assert_array_equal(counts_of(genotypes), herd.counts[order])
+    path.write_text("".join(rows[:-4]))
+    with pytest.raises(InputError, match="cut short"):
+        read(path)
     for fault, message in (("a1,A,A\n", "3 columns"), ("a1,A,A,m1,1,A,GG\n", "'GG' is not one allele")):
         path.write_text("".join([*rows[:200], " \n", fault, *rows[200:]]))
         with pytest.raises(InputError, match=f"line 202: {message}"):

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gpkit
+from gpkit.analysis import planning
 from gpkit.numerics import vector_products
 from gpkit.numerics.coded import Coded
 from gpkit.numerics.conjugate import conjugate_gradients, log_forms
@@ -20,6 +21,7 @@ from gpkit.numerics.dosages import Dosages
 from gpkit.numerics.packed import MISSING, Calls
 from gpkit.numerics.vector_products import Shard, Sharded
 from gpkit.relationships import pedigreed
+from gpkit.solvers.free import preconditioner
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +154,20 @@ def test_repeated_records_and_many_groups(herd):
     assert_same_values(*both(options | {"variances": exact.files[".variances.tsv"]}), reliability=0.03)
 
 
+def test_a_crossed_factor_may_be_left_out_of_the_preconditioner(herd, monkeypatch):
+    monkeypatch.setattr(preconditioner, "MOST_CROSSED", 0)
+    rng = np.random.default_rng(0)
+    litter = rng.integers(200, size=len(herd.table))
+    frame = herd.table.assign(litter=litter, y=herd.table.y + rng.normal(0, 0.7, 200)[litter])
+    assert_agreement(herd.options(frame, out="crossed", fixed="hatch", random="litter"))
+
+
+def test_a_breakdown_of_the_iteration_is_not_a_solution():
+    for broken in (np.negative, lambda vectors: vectors * np.nan):
+        with pytest.raises(np.linalg.LinAlgError):
+            conjugate_gradients(lambda vectors: vectors, np.ones((3, 1)), broken, 1e-5)
+
+
 def test_a_trait_of_noise_ends_on_the_boundary(herd):
     k = reference.relationship(herd.counts)
     noise = np.linalg.solve(k + np.eye(len(k)), np.random.default_rng(0).normal(size=len(k)))
@@ -170,6 +186,17 @@ def test_two_traits_that_are_one_genetically(herd):
     noise = np.random.default_rng(3).normal(0, 1.5, (2, len(herd.table)))
     frame = herd.table.assign(y=herd.table.true + noise[0], z=herd.table.true + noise[1])
     assert_agreement(herd.options(frame, trait="y,z", joint=True, out="one"))
+
+
+def test_candidates_of_a_herd_in_which_all_have_records(herd, monkeypatch):
+    monkeypatch.setattr(planning, "CORE_SIZES", (60,))
+    frame = herd.table[:400].dropna(subset="y")
+    (keep := herd.folder / "recorded.txt").write_text("\n".join(frame.id))
+    exact, free = (
+        gpkit.predict(own.files[".model"], geno=herd.geno, out=herd.folder / "young").table("gebv")[400:]
+        for own in both(herd.options(frame, keep=keep, out="all"))
+    )
+    assert abs((free.reliability - exact.reliability).mean()) < 0.02
 
 
 def test_dosages(herd):
@@ -241,11 +268,12 @@ def tight(tmp_path):
 def test_the_planner_follows_the_memory(tight, command):
     herd, options = tight
     plans = [
-        gpkit.fit(**options | {"memory": own, "dry_run": True}).summary["plan"]
-        for own in ("8G", "340M", "260M")
+        gpkit.fit(**options | {"memory": own, "dry_run": True}).summary["plan"] for own in ("8G", "340M")
     ]
     chosen = [[own["solver"] for own in plan if own["chosen"]] for plan in plans]
-    assert chosen == [["exact"], ["matrix-free"], []]
+    assert chosen == [["exact"], ["matrix-free"]]
+    with pytest.raises(gpkit.InputError, match="may use 260 MB"):
+        gpkit.fit(**options | {"memory": "260M", "dry_run": True})
     assert not list(herd.folder.glob("*run*"))
     done = command(
         "fit", "--geno", herd.geno, "--pheno", options["pheno"], "--trait=y", "--memory=340M", "--out=a"

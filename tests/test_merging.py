@@ -59,10 +59,12 @@ def test_call_rates_count_only_a_panels_own(tmp_path):
     herd = make_herd(tmp_path, missing=0)
     herd.counts[70, :10] = herd.counts[:8, 100] = np.nan
     geno = [part(herd, "dense", slice(50)), part(herd, "sparse", slice(50, None), slice(60))]
-    fit = fitted(herd, geno=geno, no_qc=False)
+    with pytest.raises(InputError, match=r"a50.*as few as 60.*--min-overlap"):
+        fitted(herd, geno=geno)
+    fit = fitted(herd, geno=geno, no_qc=False, min_overlap=0.3)
     low = fit.table("qc").query("reason == 'low call rate'")
     assert dict(zip(low.id, low.value.astype(float).round(2), strict=True)) == {"a70": 0.83, "m100": 0.84}
-    with pytest.raises(InputError, match=r"a50.*60 of the model's.*--min-overlap"):
+    with pytest.raises(InputError, match=r"a50.*60 of the.*--min-overlap"):
         predicted(herd, fit, geno)
     assert_same_values(predicted(herd, fit, geno, min_overlap=0.3), fit)
 

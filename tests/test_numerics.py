@@ -36,6 +36,13 @@ CODED = st.builds(
 )
 
 
+@given(CODED, st.booleans())
+def test_products_among_markers_equal_plain_arithmetic(either_kernel, case, weighted):
+    coded, w = case
+    roots = 1.5 + weighted * np.cos(np.arange(coded.animals))
+    assert_allclose(products.among_markers(coded, roots), w.T * roots**2 @ w, atol=1e-8)
+
+
 @given(CODED)
 def test_products_equal_plain_arithmetic(either_kernel, case):
     coded, w = case

@@ -298,3 +298,9 @@ def test_plots_are_compared_within_their_environment(tmp_path):
     repeats = result.table("qc").query("reason.str.contains('row')")
     assert repeats.value.astype(int).tolist() == [102, 242]
     assert result.summary["not_checked"][0].startswith("2 records of y were not checked")
+
+
+def test_sire_and_dam_in_each_others_columns(tmp_path):
+    (table := tmp_path / "birds.csv").write_text("id,sire,dam,sex\ns,0,0,M\nd,0,0,F\na,s,d,F\nb,d,s,M\n")
+    found = gpkit.qc(pedigree=table, animals=table, out=tmp_path / "qc").table("qc")
+    assert found[found.reason.str.contains("other sex")].id.tolist() == ["b", "b"]

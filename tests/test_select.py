@@ -196,7 +196,7 @@ def test_the_lowest_rate_that_is_named_can_be_met(select):
 
 
 def test_a_large_population_is_refused_without_a_search(select, monkeypatch):
-    monkeypatch.setattr("gpkit.workflows.plans.MANY_CANDIDATES", 10)
+    monkeypatch.setattr("gpkit.workflows.mating_plans.MANY_CANDIDATES", 10)
     with pytest.raises(gpkit.InputError, match=r"no rate under 0\.000\d+ is possible"):
         select(geno=GENO, no_sexes=True, candidates="generation>0", inbreeding_rate=0)
 
@@ -245,3 +245,15 @@ def test_a_chart_keeps_room_for_its_axis_title_in_print(select):
     page = select(**RELATED).files[".report.html"].read_text()
     room = re.search(r"\.plot { padding: \S+ \S+ (\d+)px", page)
     assert int(room[1]) > max(map(int, re.findall(r'y="100%" dy="(\d+)"', page)))
+
+
+def test_chicks_from_another_model_are_not_ranked_with_the_hens(tmp_path):
+    data = {"geno": GENO, "pheno": f"{HENS}.pheno.tsv", "trait": "eggs"}
+    new = gpkit.fit(**data, solver="matrix-free", out=tmp_path / "new")
+    assert "line" in gpkit.report(new.prefix).files[".report.html"].read_text().partition("differ in ")[2][:4]
+    old = gpkit.fit(**data, fixed="hatch", out=tmp_path / "old")
+    chicks = gpkit.predict(new.files[".model"], geno=f"{HENS}.candidates.bed", out=tmp_path / "chicks")
+    ranking = gpkit.select(new.prefix, chicks.prefix, out=tmp_path / "both").table("ranking")
+    assert set(ranking.reliability_method) == {"approximate"}
+    with pytest.raises(gpkit.InputError, match="different models"):
+        gpkit.select(old.prefix, chicks.prefix, out=tmp_path / "mixed")

@@ -158,7 +158,10 @@ class Planner:
         band = min(BAND_ANIMALS, len(genomic)) * (16 * core + 4 * rows * width + genomic.feature_count)
         passing = max(band + 8 * effects * width, 8 * vectors * (9 * records + 4 * rows * everybody))
         memory = self.method.held_bytes + 4 * sketched * core + (12 + 4 * self._jobs) * width**2 + passing
-        passes = 20 + 20 * rows * self.method.reliabilities + self.reml * (24 + 1.5 * probe_count(records))
+        passes = 20.0 + 20 * rows * self.method.reliabilities + self.reml * (24 + 1.5 * probe_count(records))
+        passes *= (
+            max(min(CORE_SIZES[0], len(genomic) / 2) / core, 1) ** 0.6
+        )  # a small core takes more iterations
         fit = passes * rows * sketched * (genomic.feature_count + core) / VECTOR_CALLS
         fit += (2 + self.reml) * sketched * width**2 / DENSE_PRODUCTS
         seconds = reading_seconds(genomic) + block_seconds(genomic, len(genomic) * core)

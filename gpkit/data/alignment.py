@@ -99,13 +99,19 @@ def aligned(
     panels = genotypes.panels
     panels = panels and Panels(panels.of_animal, panels.typed[:, alignment.source] & (alignment.source >= 0))
     genotypes = replace(genotypes, markers=wanted, calls=calls, panels=panels)
-    if (few := genotypes.markers_typed() < min_overlap * len(wanted)).any():
-        raise InputError(
-            f"{some(genotypes.ids[few], 3)} were typed on as few as {genotypes.markers_typed().min():,} of "
-            f"the model's {len(wanted):,} markers, under --min-overlap {min_overlap:g}. Impute them to the "
-            "model's panel, or lower --min-overlap."
-        )
+    check_panels(genotypes, min_overlap)
     return genotypes, alignment
+
+
+def check_panels(genotypes: Genotypes, min_overlap: float) -> None:
+    """Means in place of the markers that a panel lacks would shrink its animals' values."""
+    typed, markers = genotypes.markers_typed(), len(genotypes.markers)
+    if (few := typed < min_overlap * markers).any():
+        raise InputError(
+            f"{some(genotypes.ids[few], 3)} were typed on as few as {typed.min():,} of the {markers:,} "
+            f"markers, under --min-overlap {min_overlap:g}. Impute them, fit on the shared markers with "
+            "--extract, or lower --min-overlap."
+        )
 
 
 def check_naming(genotypes: Genotypes, wanted: Markers, other: str) -> None:

@@ -16,7 +16,7 @@ from gpkit.runtime.budget import spans
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 
-FEW_MARKERS = 0.9  # of the merged ones: animals with a smaller share get a warning
+FEW_MARKERS = 0.9  # of the merged ones: animals with a smaller share are flagged
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,6 @@ def merged(sets: Sequence[Genotypes], findings: Findings, trust_coding: bool = F
     share = typed.mean(axis=1)[panels.of_animal]
     if (few := share < FEW_MARKERS).any():
         findings.flagged("animal", ids[few], "typed on a part of the merged markers", share[few])
-        log.warning(
-            "%d animals were typed on as little as %.0f%% of the merged markers. The rest is filled with "
-            "means, which shrinks their values. Impute them, or keep the shared markers with --extract.",
-            few.sum(),
-            100 * share.min(),
-        )
     return Genotypes(source, ids, families, markers, calls, None if typed.all() else panels)
 
 

@@ -57,6 +57,13 @@ class Grid:
         for row in self.halves[: len(self.samples)]:
             yield COUNT_IN_HALF[np.column_stack([row & 15, row >> 4]).ravel()[:markers]]
 
+    def lacks_only_its_end(self, markers: int, absent: int) -> bool:
+        """Whether the absent calls all belong to the last sample, or to the last marker."""
+        last = self.halves[len(self.samples) - 1]
+        of_sample = np.column_stack([last & 15, last >> 4]).ravel()[:markers]
+        of_marker = self.halves[: len(self.samples), (markers - 1) // 2] >> 4 * ((markers - 1) % 2) & 15
+        return any(absent == (own == 0).sum() for own in (of_sample, of_marker))
+
     def _reserve(self, *needed: int) -> None:
         added = [
             0 if size >= own else own + own // 4 - size
@@ -89,9 +96,9 @@ def read_finalreport(path: Path, reading: Reading) -> Genotypes:
         grid.add(ids, marker_of, letters.counts(_pairs(block, alleles), marker_of))
     calls = collected(str(path), in_blocks(grid.rows(len(known))), by_animal=True)
     if absent := calls.markers * calls.animals - grid.filled:
-        log.warning(
-            "%s has no line for %s calls, which count as missing. Is it cut short?", path, f"{absent:,}"
-        )
+        if grid.lacks_only_its_end(len(known), absent):
+            raise InputError(f"{path} lacks its last {absent:,} lines or more, so it seems to be cut short.")
+        log.warning("%s has no line for %s calls, which count as missing.", path, f"{absent:,}")
     animals = decoded(path, [own.strip() for own, _ in grid.samples], reading.encoding)
     return letters.named(markers.genotypes(animals, calls), reading.encoding)
 

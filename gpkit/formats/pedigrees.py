@@ -99,11 +99,11 @@ def _named_columns(rows: Rows) -> tuple[Texts, Integers] | None:
     if animal is None:  # R and pandas write row numbers under an empty name
         animal = next((place for place in others if names[place]), others[0] if others else None)
     unexplained = [own for own in others if own != animal and not ATTRIBUTE.search(names[own])]
-    if animal is None or (None in (sire, dam) and unexplained and len(names) == 3):
-        raise InputError(f"{rows.source} has the columns {some(rows.cells[0])}. Name them id, sire and dam.")
-    if None in (sire, dam) and unexplained:
-        role = "sire" if sire is None else "dam"
-        log.warning("%s has no column named %s, so all %ss are unknown.", rows.source, role, role)
+    if animal is None or (None in (sire, dam) and unexplained):
+        raise InputError(
+            f"{rows.source} has the columns {some(rows.cells[0])}. Name them id, sire and dam, and add an "
+            "empty column for a parent that is never known."
+        )
     table = table_of(rows, None)
     columns = [
         texts([UNKNOWN] * len(table)) if own is None else table.cells[:, own] for own in (animal, sire, dam)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 from gpkit.numerics.arrays import Floats
 from gpkit.runtime.errors import ConvergenceError
@@ -11,6 +12,7 @@ from gpkit.runtime.progress import log, step
 Operator = Callable[[Floats], Floats]
 Steps = list[tuple[Floats, Floats]]  # each one's length, and the residual's squared size before it
 ITERATIONS = 20_000
+ROUNDING = 1e-4  # of a preconditioner in float32
 
 
 def conjugate_gradients(
@@ -22,6 +24,8 @@ def conjugate_gradients(
     first = size = np.einsum("ij,ij->j", residual, direction)
     with step("Conjugate gradients") as advance:
         for iteration in range(ITERATIONS):
+            if not (size >= -ROUNDING * np.abs(first).max(initial=0)).all():  # or is NaN
+                raise LinAlgError("the equations are not positive definite")
             if (size <= tolerance**2 * np.abs(first)).all():
                 log.debug("Conjugate gradients took %d iterations.", iteration)
                 return solution

@@ -35,6 +35,7 @@ class Tiles:
 
     rows: slice
     band: int  # rows at a time
+    memory: float = 0  # for one band
 
     def of(self, relationship: Relationship, added: float, whole: bool) -> Iterator[Floats]:
         """Up to the diagonal, to which something is `added`, or the `whole` of each."""
@@ -52,7 +53,8 @@ class Tiles:
         starts = range(self.rows.start, self.rows.stop, self.band)
         bands = [slice(start, min(start + self.band, self.rows.stop)) for start in starts]
         with step(title, len(bands)) as advance:
-            for span, band in zip(bands, cluster.spread(_band, (source, whole), bands), strict=True):
+            built = cluster.spread(_band, (source, whole), bands, self.memory)
+            for span, band in zip(bands, built, strict=True):
                 yield from enumerate(band, span.start)
                 advance()
 

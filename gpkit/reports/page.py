@@ -26,6 +26,8 @@ def page_of(saved: Saved) -> str:
     summary = saved.summary
     page = PAGES.get(summary["command"], _plain_page)(saved)
     page = replace(page, sections=[own for own in (*page.sections, _data(saved)) if own.blocks])
+    if "caution" in summary:
+        page = replace(page, findings=[*page.findings, summary["caution"]])
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -1,6 +1,5 @@
 """Spreading work over Dask's workers. Without a cluster, the same calls run in this process."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,15 +10,16 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from gpkit.runtime import budget
-from gpkit.runtime.errors import GpkitError
-from gpkit.runtime.progress import log
+from gpkit.runtime.progress import kept_log, log
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 ATTEMPTS = 4
-WAIT_SECONDS = 120  # for a worker, once all are gone
+LOST = CancelledError, OSError  # what the loss of a worker raises
+WAIT_SECONDS = 120  # for a worker, once all are gone, or one that has paused
+PAUSE_SHARE = 0.8  # of its memory limit, at which Dask pauses a worker
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
 _one_task = threading.Lock()  # a task has all of its worker's threads and memory
@@ -39,11 +39,20 @@ def workers() -> dict[str, dict[str, Any]]:
     if not (client := _client.get()):
         return {}
     while not (found := client.scheduler_info(n_workers=-1)["workers"]):
+        log.info("Waiting up to %d s for a worker.", WAIT_SECONDS)
         try:
             client.wait_for_workers(1, WAIT_SECONDS)
         except TimeoutError:
-            raise GpkitError(f"The cluster has had no worker for {WAIT_SECONDS} s. See their logs.") from None
+            _abandon("has no worker")
+            break
     return dict(sorted(found.items()))
+
+
+def _abandon(why: str) -> None:
+    """This process has all the data, so that nothing is lost but time."""
+    if _client.get():
+        log.warning("The cluster %s. See the workers' logs. Any further work is done in this process.", why)
+        _client.set(None)
 
 
 @dataclass
@@ -70,7 +79,8 @@ class Resident(Generic[Item]):
         for address, copy in self._copies.items():
             if copy.status == "finished":
                 return address
-        homes = list(workers())
+        if not (homes := list(workers())):
+            raise CancelledError
         return homes[self._home % len(homes)]
 
     def on(self, address: str) -> Any:
@@ -78,7 +88,9 @@ class Resident(Generic[Item]):
         if address not in self._copies or self._copies[address].status != "finished":
             parcel = _Parcel(self.value, self._size)
             try:
-                self._copies[address] = _client.get().scatter(parcel, workers=[address], hash=False)
+                self._copies[address] = _client.get().scatter(
+                    parcel, workers=[address], hash=False, timeout=WAIT_SECONDS / ATTEMPTS
+                )
             except KeyError:  # the scheduler has just dropped that worker
                 raise CancelledError from None
         return self._copies[address]
@@ -91,9 +103,9 @@ def spread(
     memory: float = 0,
 ) -> Iterator[Result]:
     """work(shared, item) for each item, in order. Each takes this `memory`, which the workers must have."""
-    found = workers()
-    if found and memory > (least := min(own["memory_limit"] or memory for own in found.values())):
-        sizes = map(budget.size_text, (memory, least))
+    found, needed = workers(), (memory + budget.LIBRARY_BYTES) / PAUSE_SHARE
+    if found and needed > (least := min(own["memory_limit"] or needed for own in found.values())):
+        sizes = map(budget.size_text, (needed, least))
         log.warning("This step needs %s, and a worker has only %s. It runs in this process.", *sizes)
         found = {}
     if not found:
@@ -120,33 +132,46 @@ class _Task:
     def __init__(self, work: Callable[[Any, Any], Any], shared: Resident[Any], item: Resident[Any]) -> None:
         self.work, self.shared, self.item = work, shared, item
         self.future: Any = None
-        with suppress(CancelledError, OSError, TimeoutError):  # a worker was lost just now
+        with suppress(*LOST):
             self.future = self._submitted()
 
     def _submitted(self) -> Any:
+        if not (client := _client.get()):
+            raise CancelledError
         address = self.item.address()
         arguments = self.work, self.shared.on(address), self.item.on(address), budget.current().memory
-        return _client.get().submit(
-            _on_worker, *arguments, pure=False, workers=[address], allow_other_workers=True
-        )
+        return client.submit(_on_worker, *arguments, pure=False, workers=[address], allow_other_workers=True)
 
     def result(self) -> Any:
         """Dask repeats a lost task by itself, but not the sending of its data."""
         from distributed import KilledWorker
 
         for _ in range(ATTEMPTS):
+            if not _client.get():
+                break
             try:
-                result, messages = (self.future or self._submitted()).result()
-            except (CancelledError, OSError, TimeoutError):
+                result, messages = _awaited(self.future or self._submitted())
+            except (*LOST, KilledWorker):
                 log.info("A worker was lost. Its share goes to the others.")
                 self.future = None
-            except KilledWorker:
-                break
             else:
                 for level, message in messages:
                     log.log(level, "%s", message)
                 return result
-        raise GpkitError("The cluster keeps losing workers. Give them more memory or time; see their logs.")
+        _abandon("keeps losing workers")
+        return self.work(self.shared.value, self.item.value)
+
+
+def _awaited(future: Any) -> Any:
+    """A worker that is short of memory pauses, and may never go on."""
+    paused: set[str] = set()
+    while _client.get():
+        with suppress(TimeoutError):
+            return future.result(WAIT_SECONDS / 2)
+        before, paused = paused, {name for name, own in workers().items() if own["status"] == "paused"}
+        if before & paused:
+            _abandon("has a worker that is out of memory")
+    raise CancelledError
 
 
 def _on_worker(
@@ -155,15 +180,5 @@ def _on_worker(
     """With the run's own budget of memory, so that it makes the choices that one process would."""
     from distributed import get_worker
 
-    messages: list[tuple[int, str]] = []
-
-    class Keeper(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            messages.append((record.levelno, record.getMessage()))
-
-    with _one_task, budget.limited_to(get_worker().state.nthreads, memory):
-        log.addHandler(keeper := Keeper())
-        try:
-            return work(shared.value, item.value), messages
-        finally:
-            log.removeHandler(keeper)
+    with _one_task, budget.limited_to(get_worker().state.nthreads, memory), kept_log() as logged:
+        return work(shared.value, item.value), [(own.levelno, own.getMessage()) for own in logged]

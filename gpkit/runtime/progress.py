@@ -36,6 +36,21 @@ def muted() -> Iterator[None]:
         _muted.reset(token)
 
 
+@contextmanager
+def kept_log() -> Iterator[list[logging.LogRecord]]:
+    records: list[logging.LogRecord] = []
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            records.append(record)
+
+    log.addHandler(keeper := Keeper())
+    try:
+        yield records
+    finally:
+        log.removeHandler(keeper)
+
+
 def line_of(record: logging.LogRecord) -> str:
     return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 

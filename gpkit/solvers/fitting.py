@@ -1,4 +1,4 @@
-"""The one way into the solvers."""
+"""The way into the exact solvers. `free/` has the matrix-free one."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,9 @@
 """From tables of breeding values and attributes to the candidates of select."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,10 @@ from gpkit.analysis.rules import Rules
 from gpkit.data.labels import among, levels_of, texts
 from gpkit.data.pedigree import Pedigree
 from gpkit.data.records import AnimalTable, Attributes
-from gpkit.data.table import plain_label
+from gpkit.data.table import Table, plain_label
 from gpkit.data.values import BreedingValues
 from gpkit.formats.delimited import read_names, read_table
-from gpkit.formats.saved import SUMMARY
+from gpkit.formats.saved import SUMMARY, Saved
 from gpkit.numerics.arrays import Flags, Floats, Texts
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.outputs import with_suffix
@@ -55,8 +57,44 @@ def read_values(paths: Sequence[Path], run: Run) -> BreedingValues:
     return BreedingValues.of([AnimalTable.of(own, None) for own in tables])
 
 
+def _check_one_model(values: BreedingValues) -> None:
+    """Two models give a trait on two bases, and may differ in its units."""
+    tables = [own.table for own in values.attributes.tables]
+
+    def cells(table: Table) -> set[tuple[str, ...]]:
+        return set(zip(*(table.text(own) for own in ("trait", "population") if table.has(own)), strict=True))
+
+    for first, second in combinations(tables, 2):
+        if (
+            cells(first) & cells(second)
+            and len({_model_of(own.source) for own in (first, second)} - {""}) > 1
+        ):
+            raise InputError(
+                f"{first.source} and {second.source} come from different models, so their values do not "
+                "compare. Predict the new animals from the latest model."
+            )
+
+
+def _model_of(source: str) -> str:
+    """The SHA-256 of the model behind a table, or '' if that is not known."""
+    prefix = Path(source.removesuffix(GEBV))
+    if not with_suffix(prefix, SUMMARY).exists():
+        return ""
+    summary = Saved.read(prefix).summary
+    if summary["command"] == "predict":
+        return next(
+            (own["sha256"] or "" for own in summary["inputs"] if own["path"] == summary["options"]["model"]),
+            "",
+        )
+    if not (model := with_suffix(prefix, ".model")).exists():
+        return ""
+    with model.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def read_roll(options: SelectOptions, run: Run) -> Roll:
     values = read_values(options.tables, run)
+    _check_one_model(values)
     weights = values.weights(options.index)
     rules, base = Rules.of_candidates(options.candidates), Rules.of("--base-group", options.base_group)
     tables = values.attributes.tables

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpkit.data.alignment import aligned, check_coding
+from gpkit.data.alignment import aligned, check_coding, check_panels
 from gpkit.data.genotypes import Genotypes
 from gpkit.data.labels import positions, texts
 from gpkit.data.populations import Membership, Profiles
@@ -104,6 +104,7 @@ def genomic_cohort(options: BaseOptions, run: Run, attributes: Attributes) -> Co
         base = extended(earlier, genotypes.calls, membership)
     else:
         genotypes = without_poor_markers(genotypes, genotype_inputs.marker_limits(options), run.findings)
+        check_panels(genotypes, options.min_overlap)
         genotypes, frequency = _with_frequencies(genotypes, options, run)
         base = build_base(
             options.kind if options.kind in KINDS else KINDS[0], genotypes, membership, frequency

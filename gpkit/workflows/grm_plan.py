@@ -44,7 +44,7 @@ class GrmPlan:
             )
         run.summary["plan"] = [entry(self.options.kind, route)]
         log.info("Plan: %s, %s, and %s of disk", route.solver, needs(route), size_text(self._disk))
-        return Tiles(self._rows, self._band) if route is self._tiled else None
+        return Tiles(self._rows, self._band, route.memory) if route is self._tiled else None
 
     def show(self, run: Run) -> None:
         routes = [(self.options.kind, own, own is self._best) for own in (self._in_memory, self._tiled)]

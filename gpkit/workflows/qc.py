@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpkit.analysis.ranking import FEMALE, MALE
 from gpkit.data.genotypes import Genotypes
 from gpkit.data.labels import among, texts
 from gpkit.data.records import AnimalTable, Attributes, near_misses
@@ -14,6 +15,7 @@ from gpkit.numerics.arrays import Texts
 from gpkit.reports.overview import Overview
 from gpkit.reports.tables import by_column
 from gpkit.runtime.errors import InputError, some
+from gpkit.workflows.candidates import SEXES
 from gpkit.workflows.genotype_inputs import read_genotypes
 from gpkit.workflows.inputs import read_animal_table
 from gpkit.workflows.options.qc import QcOptions
@@ -39,6 +41,8 @@ def work(options: QcOptions, run: Run) -> None:
     if options.population:
         attributes.holding(options.population)
     pedigree = _pedigree(audit)
+    if pedigree and any(own.table.has("sex") for own in attributes.tables):
+        _check_sexes(audit, pedigree, attributes)
     genotypes = _genotypes(audit)
     if records:
         check_records(audit, records, attributes)
@@ -81,6 +85,14 @@ def _pedigree(audit: Audit) -> PedigreeRows | None:
     rows = read_pedigree_rows(audit.run.reads(options.pedigree), options.encoding, options.missing)
     rows.checked(audit.problem).flag_double_roles(audit.run.findings)
     return rows
+
+
+def _check_sexes(audit: Audit, pedigree: PedigreeRows, attributes: Attributes) -> None:
+    """The offspring is named, since its row is the one to correct."""
+    for column, role, wrong in ((1, "sire", FEMALE), (2, "dam", MALE)):
+        sexes = attributes.labels("sex", pedigree.rows[:, column])
+        rows = pedigree.rows[[SEXES.get(own.casefold()) == wrong for own in sexes]]
+        audit.run.findings.flagged("animal", rows[:, 0], f"its {role} has the other sex", rows[:, column])
 
 
 def _genotypes(audit: Audit) -> Genotypes | None:

@@ -31,6 +31,8 @@ def show_plans(study: Study, models: list[Model], run: Run, rounds: int = 1) -> 
         best = planner.best(study.solver(model))
         rows += [(model.label, own, own is best) for own in (planner.exact, planner.matrix_free)]
     show_routes(rows, run)
+    for model in models:  # the exit code tells a script whether the job would run
+        study.planner(model, rounds).chosen(study.solver(model))
 
 
 def show_routes(routes: Sequence[tuple[str, Route, bool]], run: Run, note: str = "") -> None:

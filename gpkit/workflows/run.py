@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +23,7 @@ from gpkit.reports.tables import by_column
 from gpkit.runtime import budget
 from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.outputs import Outputs, staged, to_disk, with_suffix
-from gpkit.runtime.progress import line_of, log
+from gpkit.runtime.progress import kept_log, line_of, log
 from gpkit.runtime.version import __version__
 from gpkit.workflows.options.shared import Common
 from gpkit.workflows.result import Result
@@ -102,7 +101,7 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
     with (
         explained(options.out),
         staged(options.out) as outputs,
-        _kept_log() as lines,
+        kept_log() as logged,
         budget.limited_to(options.threads, options.memory) as limits,
         ThreadPoolExecutor(1) as background,
         ExitStack() as at_end,
@@ -140,6 +139,7 @@ def running(command: str, options: Common, suffixes: Sequence[str]) -> Iterator[
         run.summary |= {"outputs": [*outputs.suffixes, LOG, SUMMARY], "threads": limits.threads}
         run.summary |= {"seconds": round(time.perf_counter() - clock, 3), "peak_memory": budget.peak_memory()}
         run.summary |= _plain(run.summary)
+        lines = list(map(line_of, logged))
         lines += [
             f"Input {own['path']}: {own['bytes']} bytes, SHA-256 {own['sha256']}"
             for own in run.summary["inputs"]
@@ -176,21 +176,6 @@ def explained(prefix: Path) -> Iterator[None]:
         raise InputError("This job ran out of memory. Give it more, or use fewer animals.") from error
     except OSError as error:
         raise GpkitError(f"Cannot write the results of {prefix}: {error.strerror or error}.") from error
-
-
-@contextmanager
-def _kept_log() -> Iterator[list[str]]:
-    lines: list[str] = []
-
-    class Keeper(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            lines.append(line_of(record))
-
-    log.addHandler(keeper := Keeper())
-    try:
-        yield lines
-    finally:
-        log.removeHandler(keeper)
 
 
 def _fingerprint(path: Path, ended: Event) -> dict[str, Any]:

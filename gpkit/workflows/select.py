@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpkit.analysis.ranking import FEMALE, MALE, Candidates
-from gpkit.data.labels import levels_of
+from gpkit.data.labels import among, levels_of
 from gpkit.numerics.arrays import Array, Floats
 from gpkit.reports import tables
 from gpkit.reports.overview import Overview
@@ -15,8 +15,8 @@ from gpkit.runtime.progress import log, step
 from gpkit.workflows.candidates import Roll, leave_out, read_roll, within
 from gpkit.workflows.coancestry import Coancestry
 from gpkit.workflows.crosses import Crossing
+from gpkit.workflows.mating_plans import Plan
 from gpkit.workflows.options.decisions import SelectOptions
-from gpkit.workflows.plans import Plan
 from gpkit.workflows.run import PAGE, Run
 from gpkit.workflows.settings import flag
 
@@ -162,6 +162,10 @@ def _ranking(
     reliability = roll.values.at(candidates.ids, list(roll.weights), "reliability")
     for place, trait in enumerate(roll.weights):
         table |= {f"gebv_{trait}": candidates.values[:, place], f"reliability_{trait}": reliability[:, place]}
+    if rough := [own for own in roll.attributes.tables if own.table.has("reliability_method")]:
+        listed = (own.ids[own.table.text("reliability_method") == "approximate"] for own in rough)
+        approximate = among(candidates.ids, np.concatenate(list(listed)))
+        table["reliability_method"] = np.where(approximate, "approximate", "exact").astype(object)
     if contributions is not None:
         table["selected"] = np.where(contributions > 0, "yes", "no").astype(object)
     beyond = candidates.beyond_family_limit(options.max_per_family)

@@ -153,7 +153,7 @@ def read_study(
         for name in names
     ]
     if not options.population:
-        _warn_of_populations(options, records)
+        _warn_of_populations(options, records, run)
     run.summary["counts"] |= {
         "rows_read": len(records.ids),
         "records": {own.trait: len(own) for own in traits},
@@ -169,16 +169,16 @@ def read_study(
     return study
 
 
-def _warn_of_populations(options: RecordOptions, records: Records) -> None:
+def _warn_of_populations(options: RecordOptions, records: Records, run: Run) -> None:
     used = {part.casefold() for term in (*options.fixed, *options.random) for part in term.split(":")}
     for name in filter(records.has, POPULATION_NAMES):
         table = records.attributes.holding(name)[0].table
         if name not in used and 1 < len(labels := set(table.labels(name)) - {""}) <= len(table) / 50:
-            log.warning(
-                "The animals differ in %s (%s). Without --population %s, that counts as genetic merit and "
-                "inflates reliabilities and accuracy.",
-                name, some(sorted(labels)), table.spelled(name),
-            )  # fmt: skip
+            run.summary["caution"] = (
+                f"The animals differ in {name} ({some(sorted(labels))}). Without --population "
+                f"{table.spelled(name)}, that counts as merit and inflates reliabilities and accuracy."
+            )
+            log.warning("%s", run.summary["caution"])
 
 
 def _with_checks(animals: Animals, recorded: Integers, genotyped: int, run: Run) -> Animals:

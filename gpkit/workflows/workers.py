@@ -67,7 +67,8 @@ def connected(options: ScaleOptions, run: Run) -> Iterator[None]:
         else:
             client = stack.enter_context(_joined(str(options.scheduler)))
         stack.enter_context(cluster.using(client))
-        workers = list(cluster.workers().values())
+        if not (workers := list(cluster.workers().values())):
+            raise GpkitError("The scheduler has no workers. Start some, or leave out --scheduler.")
         _check_versions(client)
         threads, memory = sum(own["nthreads"] for own in workers), sum(own["memory_limit"] for own in workers)
         log.info("Dask: %d workers, %d threads, %s", len(workers), threads, size_text(memory))

@@ -5,6 +5,7 @@ for an inbred line, whose recorded parents are those of a cross some generations
 is that the line has no allele which both parents lack.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -120,6 +121,12 @@ def true_parents(
         if not len(likely) and trio[own].any():
             likely = fitting
         found[int(rows[place])] = (int(likely[0]) if len(likely) == 1 else -1, fitting.tolist())
+    # Where a parent's sample is at fault, its real one fits most of the offspring. Others are relatives.
+    for parent in parentage.suspects()[0]:
+        family = rows[parentage.parent[rows] == parent].tolist()
+        votes = Counter(candidate for own in family for candidate in found[own][1])
+        common = [candidate for candidate, count in votes.items() if count > 0.75 * len(family)]
+        found |= {own: (common[0] if len(common) == 1 else -1, found[own][1]) for own in family}
     return found
 
 

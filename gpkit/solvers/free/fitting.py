@@ -106,7 +106,7 @@ class Gblup:
 def with_core(fit: Fit, space: Workspace, found: Sequence[Reliabilities]) -> Fit:
     errors = {target.response: own.error for target, own in zip(fit.targets, found, strict=True)}
     log.info(
-        "Reliabilities differ from a sample of exact ones by %s",
+        "Among the genotyped animals, the sketch adds an error of %s to a reliability.",
         some(f"{own:.3f}" for own in errors.values()),
     )
     sampling = {**fit.sampling, "core_animals": space.core_size, "reliability_error": errors}

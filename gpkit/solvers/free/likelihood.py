@@ -48,8 +48,8 @@ class Solver:
 
     def at(self, variances: Floats) -> "Solver":
         """A preconditioner costs as much as ten iterations, so it is kept for variances near its own."""
-        matrices = self.problem.matrices(variances)
-        self.s, self.independent = matrices[0][1], self.problem.independent_covariance(matrices)
+        self._matrices = self.problem.matrices(variances)
+        self.s = self._matrices[0][1]
         if self._built_at is None or not np.allclose(variances, self._built_at, NEAR, 0):
             vars(self).pop("preconditioner", None)  # so that two are never in memory
             with step("Preconditioner"):
@@ -58,9 +58,10 @@ class Solver:
         return self
 
     def covariance_times(self, vectors: Floats) -> Floats:
-        term = self.problem.terms[0]
-        effects = np.tensordot(self.s, related(term, vectors), 1).reshape(-1, vectors.shape[1])
-        return term.incidence @ effects + self.independent @ vectors
+        total = self.problem.known[:, None] * vectors
+        for term, s in self._matrices:
+            total += term.incidence @ np.tensordot(s, related(term, vectors), 1).reshape(-1, vectors.shape[1])
+        return total
 
     def solve(self, right: Floats, tolerance: float, steps: Steps | None = None) -> Floats:
         def times(vectors: Floats) -> Floats:

@@ -3,7 +3,8 @@
     V~ = D + T T' + B B'        B = Z (root of S (x) L)
 
 D holds all that stays within an animal: residuals, permanent environment and the rest. T holds the other
-random factors. With N the matrix P of the model without B,
+random factors, but of those with too many levels D takes the diagonal.
+With N the matrix P of the model without B,
 
     P~ = N - N B (I + B'N B)^-1 B'N
 
@@ -11,6 +12,7 @@ P~ is near P, so that it preconditions it; and it is 0 on X, so that the iterati
 """
 
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
@@ -23,8 +25,9 @@ from gpkit.runtime.budget import spans
 from gpkit.solvers.free.workspace import Sketch
 from gpkit.solvers.general.terms import Problem, Term
 
-BAND_ANIMALS = 4096
+BAND_ROWS = 4096
 BAND_COLUMNS = 512
+MOST_CROSSED = 1500  # levels
 
 
 class Preconditioner:
@@ -36,16 +39,17 @@ class Preconditioner:
         self.rows, self.width = len(self.s), len(self.s) * sketch.features.shape[1]
         self.z = term.incidence[:, (term.levels * np.arange(self.rows)[:, None] + sketch.animals).ravel()]
         within = [_within_animals(own, term.slots[0].level) for own, _ in others]
-        self.d = problem.independent_covariance(
-            [own for own, kept in zip(others, within, strict=True) if kept]
-        )
+        self.d = problem.independent_covariance(list(compress(others, within)))
         self.d += self.z @ sparse.kron(self.s, sparse.diags_array(sketch.rest), "csr") @ self.z.T
-        self.whitening, of_d = whitening_of(self.d)
-        shared = (
+        shared = [
             own.incidence @ sparse.kron(dense.cholesky(s), sparse.eye_array(own.levels), "csr")
             for (own, s), kept in zip(others, within, strict=True)
             if not kept
-        )
+        ]
+        shared.sort(key=lambda own: own.shape[1])
+        while shared and _fills_in([problem.fixed, *shared]):
+            self.d += sparse.diags_array(shared.pop().power(2).sum(axis=1))
+        self.whitening, of_d = whitening_of(self.d)
         self.effects = self.whitening @ sparse.hstack([problem.fixed, *shared], "csr")  # X, then T
         fixed, count = problem.fixed.shape[1], self.effects.shape[1]
         priors = sparse.eye_array(count - fixed, count, k=fixed)
@@ -109,7 +113,7 @@ class Preconditioner:
         weights, links = self._by_animal(reach), (reach.T @ self.effects).tocsr()
         out, shared = np.eye(self.width), np.zeros((links.shape[1], self.width))
         blocks = spans(self.width, size)
-        for span in spans(count, BAND_ANIMALS):
+        for span in spans(count, BAND_ROWS):
             for row, rows in enumerate(blocks):
                 used = span.start + np.flatnonzero(weights[span, row, row])
                 band, own = features[used], links[row * count + used]
@@ -126,6 +130,12 @@ class Preconditioner:
                 shared[:, columns]
             )
         return out
+
+
+def _fills_in(factors: list[Matrix]) -> bool:
+    """Crossed factors give dense equations for the levels of all but the widest."""
+    widths = [own.shape[1] for own in factors]
+    return bool(min(widths[-1], sum(widths) - max(widths)) > MOST_CROSSED)
 
 
 def _within_animals(term: Term, animal: Integers) -> bool:

@@ -31,8 +31,9 @@ def reliabilities(solver: Solver, space: Workspace) -> list[Reliabilities]:
     errors = _error_roots(solver.preconditioner)
     found = []
     for row, own in enumerate(_uncertainties(solver.preconditioner, space, errors)):
-        sample = _sample(own, space.diagonal > 1e-9 * space.diagonal.max())
-        calibration, error = _calibrated(own.select(sample), _exact(solver, space, row, sample))
+        sample, hidden = _sample(own, space.diagonal > 1e-9 * space.diagonal.max())
+        chosen = own.select(sample)._replace(information=own.information[sample] * ~hidden)
+        calibration, error = _calibrated(chosen, _exact(solver, space, row, sample, hidden))
         approximation = Approximation(space.lens.whitening, errors[row], calibration)
         found.append(Reliabilities(own.reliabilities(calibration), approximation, error))
     return found
@@ -73,22 +74,41 @@ def _uncertainties(near: Preconditioner, space: Workspace, errors: list[Basis]) 
     ]
 
 
-def _sample(own: Uncertainty, usable: Flags) -> Integers:
-    """Animals with and without records alike, each from the worst predicted to the best."""
-    kinds = [np.flatnonzero(usable & ((own.information > 0) == recorded)) for recorded in (False, True)]
-    ranked = [
-        animals[np.argsort(own.odds[animals] * own.share[animals])] for animals in kinds if len(animals)
-    ]
-    places = (np.linspace(0, len(own) - 1, SAMPLE // len(ranked)).round().astype(int) for own in ranked)
-    return np.unique(np.concatenate([own[chosen] for own, chosen in zip(ranked, places, strict=True)]))
+def _sample(own: Uncertainty, usable: Flags) -> tuple[Integers, Flags]:
+    """Animals with and without records alike, each from the worst predicted to the best.
+
+    If few lack a record, some stand in with theirs hidden.
+    """
+    without, recorded = (np.flatnonzero(usable & ((own.information > 0) == kind)) for kind in (False, True))
+
+    def spread(animals: Integers, count: int) -> Integers:
+        ranked = animals[np.argsort(own.odds[animals] * own.share[animals])]
+        return ranked[np.unique(np.linspace(0, len(ranked) - 1, min(count, len(ranked))).round().astype(int))]
+
+    plain = spread(without, SAMPLE // 2 if len(recorded) else SAMPLE)
+    hidden = spread(recorded, max(SAMPLE // 2 - len(plain), 0))
+    sample = np.concatenate([hidden, plain, spread(recorded, SAMPLE // 2)])
+    return sample, np.arange(len(sample)) < len(hidden)
 
 
-def _exact(solver: Solver, space: Workspace, row: int, sample: Integers) -> Floats:
-    """c'P c over the variance, with c an animal's covariances with the records."""
+def _exact(solver: Solver, space: Workspace, row: int, sample: Integers, hidden: Flags) -> Floats:
+    """c'P c over the variance, with c an animal's covariances with the records.
+
+    Its own records are hidden by a fixed effect z for each row of S, which takes c'P z (z'P z)^-1 z'P c off.
+    """
     ((level, part, loading),) = solver.problem.terms[0].slots
     columns = space.relationship.cross(space.relationship.select(sample))
     covariances = columns[level] * (loading * solver.s[part, row] / np.sqrt(solver.s[row, row]))[:, None]
-    return np.einsum("ij,ij->j", covariances, solver.solve(covariances, TOLERANCE)) / space.diagonal[sample]
+    solved = solver.solve(covariances, TOLERANCE)
+    explained = np.einsum("ij,ij->j", covariances, solved)
+    if hidden.any():
+        effects = (level[:, None] == sample[hidden]) * loading[:, None]
+        own = [effects * (part == other)[:, None] for other in range(len(solver.s))]
+        images = np.array([solver.solve(z, TOLERANCE) for z in own])
+        shared = np.einsum("aij,ij->ja", own, solved[:, hidden])
+        inverse = np.linalg.pinv(np.einsum("aij,bij->jab", own, images), 1e-3)
+        explained[hidden] -= np.einsum("ja,jab,jb->j", shared, inverse, shared)
+    return explained / space.diagonal[sample]
 
 
 def _calibrated(sample: Uncertainty, exact: Floats) -> tuple[Calibration, float]:

@@ -74,7 +74,7 @@ class GenotypeOptions(TableOptions):
     duplicate_ids: str = option(choice(("stop", "keep-best")), "For an ID that was genotyped twice.", "stop")
     sample_call_rate: float = option(RATE, "The share of its calls that an animal needs.", 0.9)
     no_qc: bool = option(SWITCH, "Turn off the limits on call rate and frequency that you do not set.")
-    min_overlap: float = option(RATE, "The share of a model's markers that the genotypes need.", 0.9)
+    min_overlap: float = option(RATE, "The share of a model's markers that each panel needs.", 0.9)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -48,7 +48,10 @@ class Plan:
             if not count:
                 continue
             if len(members := self._allowed(sex)) < count:
-                raise self._unmet(f"{flag} {count}", f"there are {self._counted(sex)}")
+                hint = " (--top counts in each sex, and --males and --females in one)" * (
+                    flag == "--top" and len(self.sexes) > 1
+                )
+                raise self._unmet(f"{flag} {count}", f"there are {self._counted(sex)}{hint}")
             self.contributions[members[:count]] = 1 / count / len(self.sexes)
             index = self.candidates.index
             gains.append(index[members[:count]].mean() - index[self.candidates.sex == sex].mean())
