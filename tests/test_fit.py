@@ -67,7 +67,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize(("space", "animals", "markers"), [("record", 90, 160), ("marker", 200, 40)])
+@pytest.mark.parametrize(("space", "animals", "markers"), [("record", 90, 160), ("marker", 260, 40)])
 def test_each_space(tmp_path, either_kernel, model, space, animals, markers):
     assert check(make_herd(tmp_path, animals, markers), **MODELS[model])["solver"].startswith(space)
 

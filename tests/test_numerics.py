@@ -97,3 +97,11 @@ def test_tiled_factorisations_equal_whole_ones(monkeypatch):
     assert_allclose(matrix, features.T @ features, atol=1e-12)
     assert_allclose(dense.cholesky(matrix.copy()), np.linalg.cholesky(matrix), atol=1e-12)
     assert_allclose(dense.inverse(matrix.copy()), np.linalg.inv(matrix), atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [3, 7, 12])
+def test_a_triangle_with_the_same_products(rows):
+    matrix = np.random.default_rng(0).normal(size=(rows, 7))
+    root = dense.lower_root(matrix)
+    assert root.shape == (7, 7) and not np.triu(root, 1).any()
+    assert_allclose(root.T @ root, matrix.T @ matrix, atol=1e-4)

@@ -45,6 +45,9 @@ def read_vcf(path: Path, reading: Reading) -> Genotypes:
         fields = keys.split(b":")
         if b"," in alt:
             return np.full(len(ids), MISSING, np.uint8)
+        dosages = cells.read(number, text, owner, fields.index(b"DS")) if b"DS" in fields else None
+        if dosages is not None and dosages.max() < MISSING and _all_diploid(text, len(ids)):
+            return dosages  # the calls would add nothing
         if fields[0] == b"GT":
             found = vcf_calls(text, int(alt != b"."), calls := np.empty(len(ids), np.uint8))
             if found < 0:
@@ -52,15 +55,18 @@ def read_vcf(path: Path, reading: Reading) -> Genotypes:
                 raise line_error(path, number, f"'{shown(cell)}' at {owner(-1 - found)} {NOT_A_CALL}")
             if found != len(ids):
                 raise width_error(path, number, found, len(ids), "genotypes")
-        elif b"DS" in fields:
+        elif dosages is not None:
             calls = np.full(len(ids), MISSING, np.uint8)
         else:
             raise line_error(path, number, f"its FORMAT {NO_GENOTYPES}, or GT is not the first")
-        return combined(
-            calls, cells.read(number, text, owner, fields.index(b"DS")) if b"DS" in fields else None
-        )
+        return combined(calls, dosages)
 
     return markers.genotypes(ids, collected(str(path), in_blocks(row(*own) for own in lines)))
+
+
+def _all_diploid(text: bytes, animals: int) -> bool:
+    letters = np.frombuffer(text, np.uint8)
+    return np.count_nonzero((letters == text_loops.SLASH) | (letters == text_loops.BAR)) == animals
 
 
 def combined(calls: Bytes, dosages: Floats | None) -> Array:
@@ -69,8 +75,6 @@ def combined(calls: Bytes, dosages: Floats | None) -> Array:
     if dosages is None:
         return counts
     # Programs differ: a haploid's dosage runs to 1 in most, but to 2 in some.
-    if calls.max() < HAPLOID and dosages.max() < MISSING:
-        return dosages
     haploid = (calls >= HAPLOID) & (dosages != MISSING)
     if haploid.any() and dosages[haploid].max() <= 1 + SLACK:
         dosages = np.where(haploid, np.minimum(2 * dosages, 2), dosages)

@@ -5,7 +5,7 @@ LAPACK sees the transpose of a C-ordered matrix, so our lower triangles are its 
 
 import numpy as np
 from numpy.linalg import LinAlgError
-from scipy.linalg import blas, eigh, lapack, solve_triangular
+from scipy.linalg import blas, eigh, lapack, qr, solve_triangular
 
 from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.runtime.budget import in_parallel, spans
@@ -70,6 +70,15 @@ def gram(matrix: Floats) -> Floats:
     for rows in spans(len(out), TILE):
         out[rows] = matrix[:, rows].T @ matrix
     return out
+
+
+def lower_root(matrix: Floats) -> Floats:
+    """A lower triangle L in float32 with L' L = matrix' matrix, whatever the rank."""
+    size = matrix.shape[1]
+    (upper,) = qr(
+        matrix[:, ::-1].astype(np.float32, order="F"), overwrite_a=True, mode="r", check_finite=False
+    )
+    return np.pad(upper[:size], ((0, max(size - len(upper), 0)), (0, 0)))[::-1, ::-1]
 
 
 def lower_gram(factor: Floats) -> Floats:

@@ -59,6 +59,9 @@ class Genomic:
         block /= np.sqrt(self.base.divisor)
         return block.T
 
+    def features_times(self, vectors: Floats) -> Floats:
+        return self.coded.transposed_times(vectors) / np.sqrt(self.base.divisor)
+
     def feature_products(self, roots: Floats) -> Floats:
         return products.among_markers(self.coded, roots / np.sqrt(self.base.divisor))
 
@@ -67,7 +70,7 @@ class Genomic:
 
     def effects_of_animals(self, weights: Floats) -> Floats:
         """The effects of one allele copy that give the values K @ weights."""
-        return self.effects_of_features(self.coded.transposed_times(weights) / np.sqrt(self.base.divisor))
+        return self.effects_of_features(self.features_times(weights))
 
     def effects_of_features(self, weights: Floats) -> Floats:
         """The effects of one allele copy that give the values F @ weights."""

@@ -41,6 +41,9 @@ class HasFeatures(Protocol):
     def features(self, animals: slice) -> Floats:
         """Some rows of F."""
 
+    def features_times(self, vectors: Floats) -> Floats:
+        """F' vectors"""
+
     def feature_products(self, roots: Floats) -> Floats:
         """F' diag(roots²) F"""
 

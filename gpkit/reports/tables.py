@@ -47,7 +47,7 @@ def stacked(tables: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
         if isinstance(table[name], np.ndarray):
             return table[name]
         rows = next(len(column) for column in table.values() if isinstance(column, np.ndarray))
-        return np.full(rows, table[name], object if isinstance(table[name], str) else None)
+        return np.array([table[name]], object if isinstance(table[name], str) else None).repeat(rows)
 
     return {name: np.concatenate([filled(table, name) for table in tables]) for name in tables[0]}
 

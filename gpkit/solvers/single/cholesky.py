@@ -6,6 +6,7 @@ import numpy as np
 
 from gpkit.model.design import as_dense
 from gpkit.model.predictor import Basis
+from gpkit.numerics import dense
 from gpkit.numerics.arrays import Floats
 from gpkit.runtime.budget import in_parallel, spans
 from gpkit.solvers.likelihood import Factored, Triangular, bands_of
@@ -32,7 +33,10 @@ class CholeskyWhitening(Triangular):
         """A basis and a scale for each of its rows, with scale * (basis @ k) = A cov(y, u) / v[0]."""
         if self.problem.reach is None:
             return Basis.of(self.matrix, self.problem.loading, lower=True), np.ones(self.problem.size)
-        return Basis.of(self.times(self.problem.reach)), np.ones(self.problem.size)
+        whitened = self.times(self.problem.reach)
+        if self.problem.spare > 3 * whitened.shape[1]:  # a triangle halves the cost for each animal
+            return Basis.of(dense.lower_root(whitened), lower=True), np.ones(whitened.shape[1])
+        return Basis.of(whitened), np.ones(self.problem.size)
 
 
 def explained_of_records(factored: Factored) -> Floats | None:

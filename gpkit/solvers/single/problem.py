@@ -23,6 +23,7 @@ from gpkit.runtime.budget import spans
 
 RANK_TOLERANCE = 1e-12
 FEATURE_ENTRIES = 2**23
+FEW_COLUMNS = 64  # of effects; more are kept sparse
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,11 @@ def _cross_products(others: Matrix, animals: Matrix, among: HasFeatures | Floats
     products = np.zeros((first + among.feature_count,) * 2)
     products[:first, :first] = as_dense(others.T @ others)
     sums, roots = (animals.T @ others).tocsr(), np.sqrt((animals.T @ animals).diagonal())
-    for span in spans(count, max(FEATURE_ENTRIES // among.feature_count // 4, 64) * 4):
-        products[:first, first:] += sums[span].T @ among.features(span)
+    if first <= FEW_COLUMNS:
+        products[:first, first:] = among.features_times(sums.toarray()).T
+    else:
+        for span in spans(count, max(FEATURE_ENTRIES // among.feature_count // 4, 64) * 4):
+            products[:first, first:] += sums[span].T @ among.features(span)
     products[first:, first:] = among.feature_products(roots)
     products[first:, :first] = products[:first, first:].T
     return products
