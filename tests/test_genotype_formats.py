@@ -249,7 +249,8 @@ def test_the_format_can_be_named(herd):
 @pytest.mark.parametrize("filling", [b"\n", b"##x\n", b"A"])
 def test_a_gzip_bomb_is_refused(tmp_path, filling):
     (tmp_path / "g.vcf.gz").write_bytes(gzip.compress(filling * 2**24) * 64)
-    with pytest.raises(InputError, match="unpacks to far more"):
+    # How tightly one long line packs depends on the zlib in use, and so does the limit that it meets first.
+    with pytest.raises(InputError, match=r"unpacks to far more|over 256 MB long"):
         read(tmp_path / "g.vcf.gz")
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import MISSING, dataclass
@@ -128,11 +129,19 @@ def _started(jobs: Jobs, prefix: Path, run: Run) -> Iterator[Any]:
             raise InputError(
                 f"The workers' jobs were refused: {str(error).split('stderr:')[-1].strip()}"
             ) from None
-        with suppress(TimeoutError):
-            client.wait_for_workers(jobs.workers, jobs.wait)
-        if not client.nthreads():
+        if not _started_workers(client, jobs):
             raise GpkitError(f"No worker started within {jobs.wait} s. See the queue and {logs}.")
         yield client
+
+
+def _started_workers(client: Any, jobs: Jobs) -> int:
+    """Dask's own wait ends at one failed call, which Python's ssl can cause (cpython issue 148594)."""
+    count, deadline = 0, time.monotonic() + jobs.wait
+    while count < jobs.workers and time.monotonic() < deadline:
+        time.sleep(0.3)
+        with suppress(OSError):
+            count = len(client.nthreads())
+    return count
 
 
 def settings_of(jobs: Jobs, logs: Path) -> dict[str, Any]:
