@@ -22,7 +22,6 @@ from gpkit.solvers.likelihood import Factored
 from gpkit.solvers.single.problem import Problem
 
 PROBES = 15
-STEPS = 18
 LOG_RATIOS = np.linspace(np.log(1e-3), np.log(1e3), 139)
 
 
@@ -90,20 +89,22 @@ def _calibrated(curve: Curve, problem: Problem, exact: Factored, fixed: LeastSqu
 
 
 def _curve(problem: Problem, fixed: LeastSquares) -> Curve:
+    # The spread of the eigenvalues grows with the records, and the steps needed with its root.
+    steps = max(int(np.sqrt(problem.size + problem.spare) / 3), 18)
     genetic, loading = problem.genetic.astype(np.float32), problem.loading[:, None]
     probes = np.random.default_rng(0).choice([-1.0, 1.0], (problem.size, PROBES))
     vectors = fixed.residuals(np.hstack([problem.y, probes]))
     squares = np.square(vectors).sum(axis=0)
     vectors, earlier, length = vectors / np.sqrt(squares), np.zeros_like(vectors), np.zeros(PROBES + 1)
-    tridiagonal = np.zeros((PROBES + 1, STEPS + 1, STEPS + 1))
-    for index in range(STEPS):
+    tridiagonal = np.zeros((PROBES + 1, steps + 1, steps + 1))
+    for index in range(steps):
         product = genetic @ (loading * vectors).astype(np.float32, order="F")
         rest = fixed.residuals(loading * product) - length * earlier
         tridiagonal[:, index, index] = along = (rest * vectors).sum(axis=0)
         rest -= along * vectors
         tridiagonal[:, index + 1, index] = length = np.linalg.norm(rest, axis=0)
         vectors, earlier = rest / np.maximum(length, 1e-30), vectors
-    nodes, turns = np.linalg.eigh(tridiagonal[:, :STEPS, :STEPS])
+    nodes, turns = np.linalg.eigh(tridiagonal[:, :steps, :steps])
     nodes, weights = np.maximum(nodes, 0), squares[:, None] * turns[:, 0] ** 2
     weights[1:] *= (problem.size - problem.fixed.shape[1]) / weights[1:].sum()
     of_trace = Rule(nodes[1:].ravel(), weights[1:].ravel())

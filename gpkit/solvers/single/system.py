@@ -34,8 +34,7 @@ class SingleSystem(system.System[Factored]):
     def starts(self, hint: Floats | None) -> list[Floats]:
         if self.spectral:
             return [grid_start(self.problem)]
-        # Lanczos does not resolve the wide spectrum of a compressed problem, nor a residual near 0.
-        resolved = not self.problem.spare and (hint is None or hint[-1] > hint[0] / system.SINGLE_RANGE)
+        resolved = hint is None or hint[-1] > hint[0] / system.SINGLE_RANGE  # not a residual near 0
         if resolved and not self.cheap and not self.problem.factors:
             with suppress(LinAlgError):
                 return [lanczos_start(self.problem, self.at)]
