@@ -42,6 +42,8 @@ def confine():
 
 
 def once(command):
+    for cached in WORK.glob("~*"):  # JanusX would take its matrix and converted genotypes from an earlier run
+        cached.unlink()
     with (WORK / "last.log").open("w") as log:
         start = time.perf_counter()
         process = subprocess.Popen(shlex.split(command), cwd=WORK, stdout=log, stderr=log)

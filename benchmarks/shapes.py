@@ -129,7 +129,7 @@ def interfaces(options):
         "fit": records | family | {"model": "ssgblup"},
         "predict": {"model": "out/fit.model", "geno": f"{data}.candidates.bed"} | family,
         "validate": records | {"model": "gblup,rbf", "holdout": "generation=5"},
-        "select": {"runs": "out/fit"} | chosen | family,
+        "select": {"tables": "out/fit"} | chosen | family,
         "compare": {"old": "out/fit", "new": "out/fit"},
         "report": {"prefix": "out/fit"},
     }
@@ -139,7 +139,7 @@ def interfaces(options):
         (WORK / "job.yaml").write_text("".join(f"{key}: {value}\n" for key, value in own.items()))
         arguments = {
             "predict": ["model"],
-            "select": ["runs"],
+            "select": ["tables"],
             "compare": ["old", "new"],
             "report": ["prefix"],
         }
