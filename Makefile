@@ -22,8 +22,8 @@ bench: $(BIN)/gpkit .venv-janusx/bin/jx
 
 checks: $(BIN)/pytest
 	$(BIN)/python benchmarks/calibration.py
-	$(BIN)/python benchmarks/convergence.py
 	$(BIN)/python benchmarks/approximation.py
+	$(BIN)/python benchmarks/convergence.py
 
 reference: $(BIN)/gpkit
 	$(BIN)/python docs/reference.py
