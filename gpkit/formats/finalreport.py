@@ -54,13 +54,16 @@ class Grid:
         )
 
     def rows(self, markers: int) -> Iterator[Bytes]:
-        for row in self.halves[: len(self.samples)]:
-            yield COUNT_IN_HALF[np.column_stack([row & 15, row >> 4]).ravel()[:markers]]
+        for sample in range(len(self.samples)):
+            yield COUNT_IN_HALF[self._of_sample(sample, markers)]
+
+    def _of_sample(self, sample: int, markers: int) -> Bytes:
+        row = self.halves[sample]
+        return np.column_stack([row & 15, row >> 4]).ravel()[:markers]
 
     def lacks_only_its_end(self, markers: int, absent: int) -> bool:
         """Whether the absent calls all belong to the last sample, or to the last marker."""
-        last = self.halves[len(self.samples) - 1]
-        of_sample = np.column_stack([last & 15, last >> 4]).ravel()[:markers]
+        of_sample = self._of_sample(len(self.samples) - 1, markers)
         of_marker = self.halves[: len(self.samples), (markers - 1) // 2] >> 4 * ((markers - 1) % 2) & 15
         return any(absent == (own == 0).sum() for own in (of_sample, of_marker))
 

@@ -54,20 +54,21 @@ class Ancestry:
         loops.relate(np.ascontiguousarray(self.pedigree.parents, np.intp), self.mendelian, out)
         return out
 
+    def pruned(self, animals: Integers) -> tuple["Ancestry", Integers]:
+        """Among these animals and their ancestors, and the animals' places there."""
+        kept = np.flatnonzero(self.pedigree.ancestry(animals))
+        return self.select(kept), np.searchsorted(kept, animals)
+
     def block(self, rows: Integers, columns: Integers) -> Floats:
         """A[rows][:, columns], by passes over their ancestors only."""
         if len(rows) < len(columns):
             return np.ascontiguousarray(self.block(columns, rows).T)
-        kept = np.flatnonzero(self.pedigree.ancestry(np.concatenate([rows, columns])))
-        pruned = self.select(kept)
-        rows, columns, out = (
-            np.searchsorted(kept, rows),
-            np.searchsorted(kept, columns),
-            np.empty((len(rows), len(columns))),
-        )
+        pruned, places = self.pruned(np.concatenate([rows, columns]))
+        rows, columns = np.split(places, [len(rows)])
+        out = np.empty((len(rows), len(columns)))
 
         def fill(span: slice) -> None:
-            units = np.zeros((len(kept), span.stop - span.start))
+            units = np.zeros((len(pruned), span.stop - span.start))
             units[columns[span], np.arange(units.shape[1])] = 1
             out[:, span] = pruned.times(units)[rows]
 

@@ -26,15 +26,14 @@ class LargeCore(Core):
 
     @classmethod
     def of(cls, genomic: Genomic, ancestry: Ancestry, places: Integers, weight: float) -> "LargeCore":
-        kept = np.flatnonzero(ancestry.pedigree.ancestry(places))
-        pruned, inner, group = ancestry.select(kept), np.searchsorted(kept, places), genomic.coded.group
+        (pruned, inner), group = ancestry.pruned(places), genomic.coded.group
         sharded = Sharded(genomic.coded, np.arange(len(genomic)))
 
         def g_times(vectors: Floats) -> Floats:
             return sharded.times(vectors) / genomic.base.divisor
 
         def a22_times(vectors: Floats) -> Floats:
-            spread = np.zeros((len(kept), vectors.shape[1]))
+            spread = np.zeros((len(pruned), vectors.shape[1]))
             spread[inner] = vectors
             return pruned.times(spread)[inner]
 

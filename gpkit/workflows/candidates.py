@@ -1,8 +1,8 @@
 """From tables of breeding values and attributes to the candidates of select."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 
@@ -57,17 +57,18 @@ def read_values(paths: Sequence[Path], run: Run) -> BreedingValues:
     return BreedingValues.of([AnimalTable.of(own, None) for own in tables])
 
 
-def _check_one_model(values: BreedingValues) -> None:
+def _check_one_model(values: BreedingValues, run: Run) -> None:
     """Two models give a trait on two bases, and may differ in its units."""
     tables = [own.table for own in values.attributes.tables]
 
     def cells(table: Table) -> set[tuple[str, ...]]:
         return set(zip(*(table.text(own) for own in ("trait", "population") if table.has(own)), strict=True))
 
+    model_of = cache(partial(_model_of, run=run))
     for first, second in combinations(tables, 2):
         if (
             cells(first) & cells(second)
-            and len({_model_of(own.source) for own in (first, second)} - {""}) > 1
+            and len({model_of(first.source), model_of(second.source)} - {None}) > 1
         ):
             raise InputError(
                 f"{first.source} and {second.source} come from different models, so their values do not "
@@ -75,26 +76,20 @@ def _check_one_model(values: BreedingValues) -> None:
             )
 
 
-def _model_of(source: str) -> str:
-    """The SHA-256 of the model behind a table, or '' if that is not known."""
+def _model_of(source: str, run: Run) -> str | None:
+    """The SHA-256 of the model behind a table, if that is known."""
     prefix = Path(source.removesuffix(GEBV))
     if not with_suffix(prefix, SUMMARY).exists():
-        return ""
+        return None
     summary = Saved.read(prefix).summary
     if summary["command"] == "predict":
-        return next(
-            (own["sha256"] or "" for own in summary["inputs"] if own["path"] == summary["options"]["model"]),
-            "",
-        )
-    if not (model := with_suffix(prefix, ".model")).exists():
-        return ""
-    with model.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return {own["path"]: own["sha256"] for own in summary["inputs"]}.get(summary["options"]["model"])
+    return run.digest(with_suffix(prefix, ".model"))
 
 
 def read_roll(options: SelectOptions, run: Run) -> Roll:
     values = read_values(options.tables, run)
-    _check_one_model(values)
+    _check_one_model(values, run)
     weights = values.weights(options.index)
     rules, base = Rules.of_candidates(options.candidates), Rules.of("--base-group", options.base_group)
     tables = values.attributes.tables

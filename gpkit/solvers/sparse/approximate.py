@@ -83,10 +83,9 @@ def approximated(
     if not core:
         return np.clip(1 - variances / prior, 0, 1), []
     places = core.blended.places
-    kept = np.flatnonzero(ancestry.pedigree.ancestry(places))
-    pruned, inner = ancestry.select(kept), np.searchsorted(kept, places)
+    pruned, inner = ancestry.pruned(places)
     pseudo = np.array(
-        [Beliefs(pruned).matched(np.zeros(len(kept)), inner, own[places])[inner] for own in variances]
+        [Beliefs(pruned).matched(np.zeros(len(pruned)), inner, own[places])[inner] for own in variances]
     )
     found = genomic(
         core, pseudo.argmax(axis=0), np.maximum(pseudo.max(axis=0), LEAST_INFORMATION), correlations
