@@ -43,7 +43,7 @@ main()
 KERNEL = """
 import numpy as np, gpkit
 from gpkit.numerics.packed import Calls
-from gpkit.numerics.table_kernel import gathered
+from gpkit.numerics.row_loops import gathered
 print(gpkit.__file__, gathered(Calls.from_counts(np.array([[0, 2]])), np.array([1, 0, 0, 0]))[0, 0])
 """
 

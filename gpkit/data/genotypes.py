@@ -44,12 +44,15 @@ class Markers:
         return not self.lettered or {*self.allele, *self.other_allele} <= {UNKNOWN_ALLELE, "1", "2"}
 
     def select(self, markers: Integers) -> "Markers":
+        if np.array_equal(markers, np.arange(len(self))):
+            return self
         return Markers(*(getattr(self, column.name)[markers] for column in fields(self)))
 
     def labels(self) -> Texts:
         """The names, with chromosome:position for markers that have none."""
-        labels = self.name.copy()
-        for marker in np.flatnonzero(self.name == NO_NAME):
+        nameless = np.flatnonzero(self.name == NO_NAME)
+        labels = self.name.copy() if len(nameless) else self.name
+        for marker in nameless:
             labels[marker] = f"{self.chromosome[marker]}:{self.position[marker]}"
         return labels
 

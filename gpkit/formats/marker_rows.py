@@ -38,7 +38,7 @@ class MarkerRows:
         cells = np.array(split_names(self.path, self.cells, self.encoding)[:-1], object)
         if len(cells) != 5 * len(self.lines):
             raise InputError(f"{self.path} is not in {self.encoding}. Drop --encoding, or correct it.")
-        return markers_of(self.path, cells.reshape(-1, 5), np.array(self.lines))
+        return markers_of(self.path, list(cells.reshape(-1, 5).T), np.array(self.lines))
 
     def genotypes(self, ids: Texts, calls: Calls, families: Texts | None = None) -> Genotypes:
         """Without the markers that list several alleles in one cell."""
@@ -46,9 +46,9 @@ class MarkerRows:
         return without_multiallelic(genotypes, np.array(self.several, bool))
 
 
-def markers_of(path: Path, cells: Texts, lines: Integers) -> Markers:
+def markers_of(path: Path, columns: list[Texts], lines: Integers) -> Markers:
     """From the columns chromosome, name, position, counted allele and other allele."""
-    chromosome, name, position, allele, other = (column.copy() for column in cells.T)
+    chromosome, name, position, allele, other = (column.copy() for column in columns)
     name[name == ""] = NO_NAME
     for letters in (allele, other):
         letters[letters == "."] = UNKNOWN_ALLELE

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gpkit.data.collecting import check_size
-from gpkit.data.genotypes import Genotypes, Markers
+from gpkit.data.genotypes import UNKNOWN_ALLELE, Genotypes, Markers
 from gpkit.data.table import Table
 from gpkit.formats.genotypes import Reading, companion
 from gpkit.formats.marker_rows import markers_of
@@ -65,13 +65,14 @@ def write_bed(
 
 def _read_bim(path: Path, encoding: str | None) -> Markers:
     cells, lines = _read_columns(path, encoding)
-    return markers_of(path, cells[:, [0, 1, -3, -2, -1]], lines)
+    return markers_of(path, [cells[:, own] for own in (0, 1, -3, -2, -1)], lines)
 
 
 def read_map(path: Path, encoding: str | None) -> Markers:
     """It has no alleles."""
     cells, lines = _read_columns(path, encoding, 4)
-    return markers_of(path, np.pad(cells[:, [0, 1, -1]], ((0, 0), (0, 2)), constant_values="0"), lines)
+    unknown = np.full(len(cells), UNKNOWN_ALLELE, object)
+    return markers_of(path, [cells[:, 0], cells[:, 1], cells[:, -1], unknown, unknown], lines)
 
 
 def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[Texts, Integers]:

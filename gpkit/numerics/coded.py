@@ -5,18 +5,16 @@ F has a value for each call, and the animal's group's fill value for each missin
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from gpkit.numerics.arrays import Floats, Integers
-from gpkit.numerics.packed import Calls
+from gpkit.numerics.packed import Calls, readonly
 from gpkit.runtime.budget import in_parallel, spans
 
 BLOCK_ENTRIES = 2**18
-TABLE_MARKERS = 1920
-TABLE_VECTORS = 8  # for more, BLAS on unpacked blocks is faster
+COMPILED_ENTRIES = 2**23
+COMPILED_VECTORS = 8  # for more, BLAS on unpacked blocks is faster
 
 
 @dataclass(frozen=True)
@@ -54,13 +52,18 @@ class Coded:
             self.calls, self.group, self.fill - zero, self.centre - zero, self.values - zero[:, None]
         )
 
-    def filled(self, fill_share: float = 1.0, kind: type = np.float64) -> Floats:
-        """F', markers x animals, with missing calls at this share of their fill value."""
-        block = self.calls.valued(self.values, kind)
-        if fill_share:
-            marker, animal = self.calls.missing_places()
-            block[marker, animal] = fill_share * self.fill[self.group[animal], marker]
+    def filled(self, kind: type = np.float64) -> Floats:
+        """F', markers x animals."""
+        block, (marker, animal) = self.calls.valued(self.values, kind), self.calls.missing_places()
+        block[marker, animal] = self.fill[self.group[animal], marker]
         return block
+
+    def value_table(self, fill_share: float = 1.0, kind: type = np.float64) -> Floats:
+        """For each marker, the values of 0, 1 and 2 copies, and this share of each group's fill value."""
+        fill = self.fill[: 1 if self.calls.complete else self.group.max(initial=0) + 1]
+        table: Floats = np.empty((self.markers, 3 + len(fill)), kind)
+        table[:, :3], table[:, 3:] = (0, 1, 2) if self.values is None else self.values, fill_share * fill.T
+        return table
 
     def dense(self, kind: type = np.float64) -> Floats:
         """W', markers x animals. For blocks only."""
@@ -77,17 +80,19 @@ class Coded:
         """W' @ vectors"""
         group_sums = np.zeros((len(self.centre), vectors.shape[1]))
         np.add.at(group_sums, self.group, vectors)
-        by_tables = self._by_tables(vectors)
+        compiled, rows = self._compiled(vectors), np.ascontiguousarray(vectors.T, float)
 
         def multiply(span: slice) -> Floats:
             own = self.chunk(span)
-            if not by_tables:
+            if not compiled:
                 return own.filled() @ vectors
-            from gpkit.numerics.table_kernel import transposed_count_products
+            from gpkit.numerics.row_loops import marker_sums
 
-            return transposed_count_products(own.calls, vectors) + own._fills() @ vectors
+            sums = np.empty((own.markers, len(rows)))
+            marker_sums(readonly(own.calls.packed), own.value_table(), own.group, rows, sums)
+            return sums
 
-        products = in_parallel(multiply, self._blocks(by_tables))
+        products = in_parallel(multiply, self._blocks(compiled))
         return np.concatenate(products) - self.centre.T @ group_sums
 
     def squares(self) -> Floats:
@@ -118,36 +123,27 @@ class Coded:
     def _row_products(self, vectors: Floats) -> tuple[Floats, Floats]:
         """F @ vectors, and each animal's sum of squares of F."""
 
-        by_tables = self._by_tables(vectors)
+        compiled = self._compiled(vectors)
 
         def multiply(span: slice) -> Floats:
-            own = self.chunk(span)
-            if not by_tables:
+            own, part = self.chunk(span), np.ascontiguousarray(vectors[span], float)
+            if not compiled:
                 block = own.filled()
-                return np.column_stack([block.T @ vectors[span], np.einsum("ji,ji->i", block, block)])
-            from gpkit.numerics.table_kernel import count_products
+                return np.vstack([part.T @ block, np.einsum("ji,ji->i", block, block)])
+            from gpkit.numerics.row_loops import add_animal_sums
 
-            (products, squares), fills = count_products(own.calls, vectors[span]), own._fills()
-            return np.column_stack(
-                [products + fills.T @ vectors[span], squares + (fills * fills).sum(axis=0)]
-            )
+            sums = np.zeros((part.shape[1] + 1, own.animals))
+            add_animal_sums(readonly(own.calls.packed), own.value_table(), own.group, part, sums)
+            return sums
 
-        blocks = self._blocks(by_tables)
+        blocks = self._blocks(compiled)
         batches = [blocks[span] for span in spans(len(blocks), len(blocks) // 32)]
         total = reduce(np.add, in_parallel(lambda batch: reduce(np.add, map(multiply, batch)), batches))
-        return total[:, :-1], total[:, -1]
+        return total[:-1].T, total[-1]
 
-    def _fills(self) -> Any:
-        """The sparse part of F' that stands for the missing calls."""
-        marker, animal = self.calls.missing_places()
-        return sparse.coo_array(
-            (self.fill[self.group[animal], marker], (marker, animal)), (self.markers, self.animals)
-        )
+    def _compiled(self, vectors: Floats) -> bool:
+        return self.calls.large and vectors.shape[1] <= COMPILED_VECTORS
 
-    def _by_tables(self, vectors: Floats) -> bool:
-        return self.values is None and self.calls.large and vectors.shape[1] <= TABLE_VECTORS
-
-    def _blocks(self, by_tables: bool) -> list[slice]:
-        animals = max(self.animals, 1)
-        width = TABLE_MARKERS * max(2048 // animals, 1) if by_tables else max(16, BLOCK_ENTRIES // animals)
-        return spans(self.markers, width)
+    def _blocks(self, compiled: bool) -> list[slice]:
+        entries = COMPILED_ENTRIES if compiled else BLOCK_ENTRIES
+        return spans(self.markers, max(16, entries // max(self.animals, 1)))

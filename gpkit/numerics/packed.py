@@ -69,9 +69,17 @@ class Calls:
         return np.zeros(self.markers)
 
     def select_markers(self, markers: Integers | slice) -> "Calls":
-        if not isinstance(markers, slice) and np.array_equal(markers, np.arange(self.markers)):
+        if isinstance(markers, slice):
+            return replace(self, packed=self.packed[markers])
+        if np.array_equal(markers, np.arange(self.markers)):
             return self
-        return replace(self, packed=self.packed[markers])
+        packed = np.empty((len(markers), self.packed.shape[1]), self.packed.dtype)
+
+        def copy(rows: slice) -> None:
+            packed[rows] = self.packed[markers[rows]]
+
+        in_parallel(copy, self._blocks(len(markers)))
+        return replace(self, packed=packed)
 
     def select_animals(self, animals: Integers | slice) -> "Calls":
         """A run of animals that starts on a byte is a view; any other choice is a copy."""
@@ -81,7 +89,7 @@ class Calls:
         if first % 4 == 0 and np.array_equal(chosen, np.arange(first, first + count)):
             return Calls(self.packed[:, first // 4 : first // 4 + width], count, self.complete)
         if self.large:
-            from gpkit.numerics.table_kernel import gathered
+            from gpkit.numerics.row_loops import gathered
 
             return Calls(gathered(self, chosen), count, self.complete)
         packed = np.empty((self.markers, width), np.uint8)
@@ -117,17 +125,19 @@ class Calls:
         return self._tally(np.ones(self.animals, bool))
 
     def _tally(self, members: Flags) -> Integers:
-        mask = _words(_pack(members[None].astype(np.uint8)))
+        blocks, tally = self._blocks(), np.empty((self.markers, 4), np.int64)
+        # A whole block of masks, and BLAS for the sums: numpy is slow along short rows.
+        masks = _words(_pack(members[None].astype(np.uint8))).repeat(blocks[0].stop if blocks else 0, axis=0)
+        ones, size = np.ones(masks.shape[1], np.float32), members.sum()
 
-        def count(rows: slice) -> Integers:
-            words = _words(self.packed[rows])
+        def count(rows: slice) -> None:
+            words, mask = _words(self.packed[rows]), masks[: rows.stop - rows.start]
             low, high = words & mask, words >> 1 & mask
-            lows, highs, none = (
-                np.bitwise_count(x).sum(axis=1, dtype=np.int64) for x in (low, high, low & high)
-            )
-            return np.column_stack([none, highs - none, members.sum() - lows - highs + none, lows - none])
+            lows, highs, none = (np.bitwise_count(own) @ ones for own in (low, high, low & high))
+            tally[rows].T[:] = none, highs - none, size - lows - highs + none, lows - none
 
-        return np.concatenate([np.zeros((0, 4), np.int64), *in_parallel(count, self._blocks())])
+        in_parallel(count, blocks)
+        return tally
 
     def missing_places(self) -> tuple[Integers, Integers]:
         """The marker and the animal of each missing call."""
@@ -152,7 +162,12 @@ class Calls:
 
     def missing_per_animal(self) -> Integers:
         def count(rows: slice) -> Integers:
-            return np.bincount(self.select_markers(rows).missing_places()[1], minlength=self.animals)
+            block = self.select_markers(rows)
+            if not self.large:
+                return np.bincount(block.missing_places()[1], minlength=self.animals)
+            from gpkit.numerics.row_loops import missing_counts
+
+            return missing_counts(block)
 
         return sum(in_parallel(count, self._blocks()), np.zeros(self.animals, np.int64))
 
@@ -169,7 +184,9 @@ class Calls:
         return np.bitwise_and(self.packed & ~(self.packed >> 1), LOW_BITS)
 
     def _blocks(self, markers: int | None = None) -> list[slice]:
-        return spans(markers or self.markers, BLOCK_BYTES // max(self.packed.shape[1], 1))
+        return spans(
+            self.markers if markers is None else markers, BLOCK_BYTES // max(self.packed.shape[1], 1)
+        )
 
 
 def frequencies_of(tally: Array) -> Floats:
@@ -181,6 +198,13 @@ def frequencies_of(tally: Array) -> Floats:
 def codes_of_counts(packed: Bytes) -> Bytes:
     """From bytes that hold four of 0, 1, 2 and MISSING."""
     return np.invert(packed ^ (packed >> 1 & LOW_BITS))
+
+
+def readonly(packed: Bytes) -> Bytes:
+    """One array type for mapped files and copies alike, so that each loop is compiled once."""
+    view = np.ascontiguousarray(packed).view()
+    view.flags.writeable = False
+    return view
 
 
 def _pack(codes: Integers, padding: int = 0) -> Bytes:

@@ -1,5 +1,7 @@
 """Cross-products of coded genotypes: BLAS on blocks for small jobs and dosages, else the table kernel."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gpkit.numerics.arrays import Bytes, Floats
@@ -14,6 +16,7 @@ KERNEL_PRODUCTS = 1.5e10  # for fewer multiplications, BLAS is done before numba
 DENSE_ENTRIES = 2**22
 DENSE_MARKERS = 512  # with fewer, adding up the blocks' products takes longer than making them
 TILE = 256
+SHARES = 16
 
 
 def square(coded: Coded, factor: float = 1.0) -> Floats:
@@ -30,9 +33,11 @@ def square(coded: Coded, factor: float = 1.0) -> Floats:
     with step("Relationships", len(chunks)) as advance:
         from gpkit.numerics.table_kernel import add_half_square
 
-        for span in chunks:
-            add_half_square(coded.chunk(span), out)
+        def add(span: slice, total: Floats) -> None:
+            add_half_square(coded.chunk(span), total)
             advance()
+
+        _add_chunks(add, chunks, out)
         left, right = _centring(coded, coded)
 
         def finish(rows: slice) -> None:
@@ -54,12 +59,28 @@ def cross(rows: Coded, columns: Coded) -> Floats:
     from gpkit.numerics.table_kernel import add_cross
 
     rows, columns = rows.from_zero(), columns.from_zero()
-    for span in spans(rows.markers, CHUNK_MARKERS):
-        add_cross(rows.chunk(span), columns.chunk(span), out)
+    chunks = spans(rows.markers, CHUNK_MARKERS)
+    _add_chunks(lambda span, total: add_cross(rows.chunk(span), columns.chunk(span), total), chunks, out)
     left, right = _centring(rows, columns)
     for band in spans(rows.animals, TILE):
         out[band] -= left[band] @ right.T
     return out
+
+
+def _add_chunks(add: Callable[[slice, Floats], None], chunks: list[slice], out: Floats) -> None:
+    """Threads share the animals of a chunk or, for few animals with many markers, the chunks."""
+
+    def added(own: list[slice], total: Floats) -> Floats:
+        for span in own:
+            add(span, total)
+        return total
+
+    if len(chunks) < SHARES or SHARES * out.size > 4 * DENSE_ENTRIES:
+        added(chunks, out)
+    else:
+        out += sum(
+            in_parallel(lambda first: added(chunks[first::SHARES], np.zeros(out.shape)), range(SHARES))
+        )
 
 
 def _centring(rows: Coded, columns: Coded) -> tuple[Floats, Floats]:

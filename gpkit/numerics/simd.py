@@ -6,6 +6,7 @@ an instruction set. All arrays must be C-contiguous, and no index is checked.
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numba
@@ -32,12 +33,16 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, loop)
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, and keep the result on disk where some folder is writable."""
-    loop = numba.njit(function, nogil=True)
+    loop = numba.njit(function, nogil=True, **options)
     with suppress(RuntimeError):
         loop._cache = _QuickCache(function)
     return loop
+
+
+summing = partial(compiled, fastmath={"reassoc"})  # sums may be taken in any order, and so in vectors
+inlined = partial(compiled, forceinline=True)
 
 
 class Rows:

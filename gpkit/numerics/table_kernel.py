@@ -15,10 +15,11 @@ float32, added up in float64.
 
 import numpy as np
 
+from gpkit.numerics import row_loops
 from gpkit.numerics import table_loops as loops
 from gpkit.numerics.arrays import Array, Bytes, Floats, Integers
 from gpkit.numerics.coded import Coded
-from gpkit.numerics.packed import MISSING, Calls
+from gpkit.numerics.packed import MISSING, Calls, readonly
 from gpkit.numerics.table_shape import (
     BLOCK_MARKERS,
     GROUP_MARKERS,
@@ -29,8 +30,6 @@ from gpkit.numerics.table_shape import (
     TABLE_ROWS,
 )
 from gpkit.runtime.budget import in_parallel, spans
-
-COUNTS_IN_CODE = np.arange(TABLE_ROWS) // 3 ** np.arange(GROUP_MARKERS)[:, None] % 3  # markers x codes
 
 
 def add_half_square(coded: Coded, out: Floats) -> None:
@@ -57,38 +56,6 @@ def add_shared_missing(calls: Calls, shared: Floats) -> None:
         lambda span: loops.count_shared(starts, markers, animals, bounds, shared, (span.start, span.stop)),
         spans(calls.animals, 512),
     )
-
-
-def gathered(calls: Calls, animals: Integers) -> Bytes:
-    """The packed calls of some animals."""
-    padded = np.pad(animals, (0, -len(animals) % 4))
-    byte, shift = (padded // 4).astype(np.uint32), (padded % 4 * 2).astype(np.uint8)
-    packed, out = readonly(calls.packed), np.empty((calls.markers, len(padded) // 4), np.uint8)
-    in_parallel(
-        lambda span: loops.gather_animals(packed[span], byte, shift, out[span]), spans(len(out), 4096)
-    )
-    return out
-
-
-def count_products(calls: Calls, vectors: Floats) -> tuple[Floats, Floats]:
-    """X @ vectors, and each animal's sum of squared counts."""
-    codes, sums = _base3_codes(calls), np.zeros((vectors.shape[1] + 1, calls.animals))
-    for vector, own, power in zip(
-        [*vectors.T, np.ones(calls.markers)], sums, [1] * len(vectors.T) + [2], strict=True
-    ):
-        padded = np.pad(vector, (0, len(codes) * GROUP_MARKERS - calls.markers))
-        loops.add_by_animal(codes, padded.reshape(-1, GROUP_MARKERS) @ COUNTS_IN_CODE**power, own)
-    return sums[:-1].T, sums[-1]
-
-
-def transposed_count_products(calls: Calls, vectors: Floats) -> Floats:
-    """X' @ vectors"""
-    codes, products = _base3_codes(calls), np.empty((calls.markers, vectors.shape[1]))
-    for column, vector in enumerate(np.ascontiguousarray(vectors.T, float)):
-        tables = np.zeros((len(codes), TABLE_ROWS))
-        loops.add_by_code(codes, vector, tables)
-        products[:, column] = (tables @ COUNTS_IN_CODE.T).ravel()[: calls.markers]
-    return products
 
 
 def _add_called(rows: Coded, columns: Coded, out: Floats, triangle: bool) -> None:
@@ -119,17 +86,15 @@ def _add_missing(rows: Coded, columns: Coded, fill_share: float, out: Floats) ->
     """out += D_rows (X_columns + fill_share D_columns)'"""
     if rows.calls.complete:
         return
-    starts, markers = _missing_lists(rows.calls)
-    fill = np.ascontiguousarray(rows.fill, np.float32)
-    lanes = MISSING_ROW_BYTES // fill.itemsize
+    missing, fill = _missing_lists(rows.calls), np.ascontiguousarray(rows.fill, np.float32)
+    lanes, values = MISSING_ROW_BYTES // fill.itemsize, columns.value_table(fill_share, np.float32)
 
     def multiply(span: slice) -> None:
-        width = span.stop - span.start
-        panel = aligned_zeros((rows.markers, lanes), np.float32)
-        panel[:, :width] = columns.select(span).filled(fill_share, np.float32)
+        packed, group = readonly(columns.calls.select_animals(span).packed), columns.group[span]
+        panel = aligned_zeros((MISSING_TILE_MARKERS, lanes), np.float32)
         totals = aligned_zeros((rows.animals, lanes), np.float32)
-        loops.multiply_missing(starts, markers, fill, rows.group, panel, totals)
-        out[:, span] += totals[:, :width]
+        loops.multiply_missing(missing, (fill, rows.group), (packed, values, group), panel, totals)
+        out[:, span] += totals[:, : len(group)]
 
     in_parallel(multiply, spans(columns.animals, lanes))
 
@@ -147,22 +112,17 @@ def _base3_codes(calls: Calls) -> Bytes:
 
 
 def _missing_lists(calls: Calls) -> tuple[Integers, Integers]:
-    """The markers of the missing calls, by tile and animal, and where each such list starts."""
+    """Where each list starts, and the lists: by tile and animal, the tile's markers that lack a call."""
 
-    def by_animal(tile: slice) -> tuple[Integers, Integers]:
-        markers, animals = calls.select_markers(tile).missing_places()
-        order = np.argsort(animals.astype(np.min_scalar_type(calls.animals)), kind="stable")
-        return np.bincount(animals, minlength=calls.animals), (markers[order] + tile.start).astype(np.uint16)
+    def by_animal(span: slice) -> tuple[Integers, Integers]:
+        tile = calls.select_markers(span)
+        lengths = row_loops.missing_counts(tile)
+        markers = np.empty(lengths.sum(), np.uint16)
+        row_loops.list_missing(readonly(tile.packed), np.cumsum(lengths) - lengths, markers)
+        return lengths, markers
 
     lengths, markers = zip(*in_parallel(by_animal, spans(calls.markers, MISSING_TILE_MARKERS)), strict=True)
     return np.cumsum(np.concatenate([[0], *lengths])), np.concatenate(markers)
-
-
-def readonly(packed: Bytes) -> Bytes:
-    """One array type for mapped files and copies alike, so that each loop is compiled once."""
-    view = np.ascontiguousarray(packed).view()
-    view.flags.writeable = False
-    return view
 
 
 def aligned_zeros(shape: tuple[int, int], kind: type) -> Array:

@@ -4,8 +4,9 @@ import numpy as np
 
 from gpkit.numerics.arrays import Array, Bytes, Floats, Integers
 from gpkit.numerics.packed import CALLS_IN_BYTE, MISSING
+from gpkit.numerics.row_loops import decode
 from gpkit.numerics.simd import add_table_rows, add_weighted_rows, compiled, tabulate
-from gpkit.numerics.table_shape import GROUP_MARKERS, GROUPS, TABLE_ROWS
+from gpkit.numerics.table_shape import GROUP_MARKERS, GROUPS, MISSING_TILE_MARKERS, TABLE_ROWS
 
 COUNTS_IN_BYTE = (CALLS_IN_BYTE % MISSING).view("<u4").ravel()  # a missing call counts as 0
 
@@ -18,40 +19,6 @@ def add_base3_codes(packed: Bytes, codes: Integers, first: int, last: int) -> No
         power = np.uint32(3 ** (marker % GROUP_MARKERS))
         for byte in range(len(source)):
             target[byte] += power * COUNTS_IN_BYTE[source[byte]]
-
-
-@compiled
-def gather_animals(packed: Bytes, byte: Integers, shift: Bytes, out: Bytes) -> None:
-    """The call of the result's animal i is found in byte[i], shifted by shift[i]."""
-    calls = np.empty(len(byte), np.uint8)
-    words = calls.view(np.uint32)
-    for marker in range(len(packed)):
-        source, target = packed[marker], out[marker]
-        for animal in range(len(calls)):
-            calls[animal] = source[byte[animal]]
-        for animal in range(len(calls)):
-            calls[animal] = calls[animal] >> shift[animal] & 3
-        for word in range(len(target)):
-            target[word] = np.uint32(words[word] * np.uint32(0x01041040)) >> 24
-
-
-@compiled
-def add_by_animal(codes: Bytes, tables: Floats, sums: Floats) -> None:
-    """sums[animal] += tables[group, the animal's code], over all groups."""
-    for group in range(0, len(codes), 2):
-        first, second, one, other = tables[group], tables[group + 1], codes[group], codes[group + 1]
-        for animal in range(len(sums)):
-            sums[animal] += first[one[animal]] + second[other[animal]]
-
-
-@compiled
-def add_by_code(codes: Bytes, vector: Floats, tables: Floats) -> None:
-    """tables[group, the animal's code] += vector[animal], over all animals."""
-    for group in range(0, len(codes), 2):
-        first, second, one, other = tables[group], tables[group + 1], codes[group], codes[group + 1]
-        for animal in range(len(vector)):
-            first[one[animal]] += vector[animal]
-            second[other[animal]] += vector[animal]
 
 
 @compiled
@@ -74,14 +41,24 @@ def multiply_panel(
 
 @compiled
 def multiply_missing(
-    starts: Integers, markers: Integers, fill: Floats, group: Integers, panel: Floats, totals: Floats
+    missing: tuple[Integers, Integers],
+    rows: tuple[Floats, Integers],
+    columns: tuple[Bytes, Floats, Integers],
+    panel: Floats,
+    totals: Floats,
 ) -> None:
-    """totals[animal] += sum over the animal's missing calls of fill[its group, marker] * panel[marker]."""
-    animals = len(totals)
+    """totals[animal] += sum over the animal's missing calls of fill[its group, marker] * the columns' values.
+
+    `panel` is room for the values of one tile of markers.
+    """
+    (starts, markers), (fill, group), (packed, values, column_group) = missing, rows, columns
+    animals, codes = len(totals), np.empty(panel.shape[1], np.uint8)
     for tile in range((len(starts) - 1) // animals):
+        first = tile * len(panel)
+        for marker in range(first, min(first + len(panel), len(packed))):
+            decode(packed[marker], values[marker], column_group, codes, panel[marker - first])
         for animal in range(animals):
-            entry = tile * animals + animal
-            weights = fill[group[animal]]
+            entry, weights = tile * animals + animal, fill[group[animal], first:]
             add_weighted_rows(totals, animal, panel, weights, markers, starts[entry], starts[entry + 1])
 
 
@@ -98,7 +75,8 @@ def count_shared(
     for animal in range(span[0], span[1]):
         row = shared[animal]
         for entry in range(animal, len(starts) - 1, len(shared)):
-            for marker in markers[starts[entry] : starts[entry + 1]]:
+            for in_tile in markers[starts[entry] : starts[entry + 1]]:
+                marker = entry // len(shared) * MISSING_TILE_MARKERS + in_tile
                 for place in range(bounds[marker], bounds[marker + 1]):
                     if animals[place] > animal:
                         break

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpkit.numerics.arrays import Bytes, Floats, Integers
 from gpkit.numerics.coded import Coded
-from gpkit.numerics.packed import CALLS_IN_BYTE
+from gpkit.numerics.packed import CALLS_IN_BYTE, readonly
 from gpkit.numerics.table_shape import QUAD_ROWS, QUADS, VECTOR_BYTES
 from gpkit.runtime import cluster
 from gpkit.runtime.budget import current, in_parallel, spans
@@ -107,7 +107,6 @@ class Shard:
     @cached_property
     def _chunks(self) -> list[tuple[Bytes, Floats]]:
         """Quads x animals of codes, and groups x markers x 4 of the values of a call's two bits."""
-        from gpkit.numerics.table_kernel import readonly
         from gpkit.numerics.vector_loops import fill_quads
 
         order, groups = self.animals[self._order].astype(np.uint32), np.unique(self._group)

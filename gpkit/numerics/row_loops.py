@@ -1,0 +1,114 @@
+"""Compiled loops that go through packed calls one marker at a time.
+
+A row of `values` holds a marker's values for 0, 1 and 2 copies, and then for no call in each group.
+"""
+
+import numpy as np
+
+from gpkit.numerics.arrays import Bytes, Floats, Integers
+from gpkit.numerics.packed import LOW_BITS, Calls, readonly
+from gpkit.numerics.simd import compiled, inlined, summing
+from gpkit.runtime.budget import in_parallel, spans
+
+TWO, NO_CALL, ONE, NONE = map(np.uint8, range(4))  # the two bits of a call
+
+
+@inlined
+def decode(source: Bytes, values: Floats, group: Integers, codes: Bytes, row: Floats) -> None:
+    """row[animal] = the value of its call. `codes` is room for a byte for each call."""
+    words = codes.view(np.uint32)
+    for byte in range(len(source)):
+        own = np.uint32(source[byte])
+        words[byte] = (own | own << 6 | own << 12 | own << 18) & 0x03030303
+    none, one, two, fill = values[0], values[1], values[2], values[3]
+    for animal in range(len(group)):
+        code = codes[animal]
+        row[animal] = (two if code == TWO else fill) if code < ONE else (one if code == ONE else none)
+    if len(values) > 4:
+        for animal in range(len(group)):
+            fill, called = values[3 + group[animal]], row[animal]
+            row[animal] = fill if codes[animal] == NO_CALL else called
+
+
+@compiled
+def add_animal_sums(packed: Bytes, values: Floats, group: Integers, vectors: Floats, sums: Floats) -> None:
+    """sums[k] += F @ vectors[:, k], and the last row of sums gains each animal's sum of squares of F."""
+    codes, row, squares = np.empty(4 * packed.shape[1], np.uint8), np.empty(len(group)), sums[-1]
+    for marker in range(len(packed)):
+        decode(packed[marker], values[marker], group, codes, row)
+        for animal in range(len(row)):
+            squares[animal] += row[animal] * row[animal]
+        for column in range(vectors.shape[1]):
+            weight, target = vectors[marker, column], sums[column]
+            for animal in range(len(row)):
+                target[animal] += weight * row[animal]
+
+
+@summing
+def marker_sums(packed: Bytes, values: Floats, group: Integers, vectors: Floats, sums: Floats) -> None:
+    """sums[:, k] = F' @ vectors[k]"""
+    codes, row = np.empty(4 * packed.shape[1], np.uint8), np.empty(len(group))
+    for marker in range(len(packed)):
+        decode(packed[marker], values[marker], group, codes, row)
+        for column in range(len(vectors)):
+            vector, total = vectors[column], 0.0
+            for animal in range(len(row)):
+                total += vector[animal] * row[animal]
+            sums[marker, column] = total
+
+
+def missing_counts(calls: Calls) -> Integers:
+    """For each animal."""
+    counts = np.zeros((4, calls.packed.shape[1]), np.int32)
+    _count_missing(readonly(calls.packed), counts)
+    return counts.T.ravel()[: calls.animals].astype(np.int64)
+
+
+@compiled
+def _count_missing(packed: Bytes, counts: Integers) -> None:
+    """counts[k, byte] += the missing calls of the animal 4 byte + k."""
+    for marker in range(len(packed)):
+        source = packed[marker]
+        for place in range(4):
+            target, shift = counts[place], np.uint8(2 * place)
+            for byte in range(len(source)):
+                target[byte] += np.uint8(source[byte] >> shift) & NONE == NO_CALL
+
+
+@compiled
+def list_missing(packed: Bytes, ends: Integers, markers: Integers) -> None:
+    """Put the marker of each missing call at its animal's end, which moves on."""
+    for marker in range(len(packed)):
+        source = packed[marker]
+        for byte in range(len(source)):
+            bits = source[byte] & ~(source[byte] >> 1) & LOW_BITS
+            while bits:
+                lowest = bits & -bits
+                animal, bits = 4 * byte + (lowest > 1) + (lowest > 4) + (lowest > 16), bits - lowest
+                if animal < len(ends):
+                    markers[ends[animal]] = marker
+                    ends[animal] += 1
+
+
+def gathered(calls: Calls, animals: Integers) -> Bytes:
+    """The packed calls of some animals."""
+    padded = np.pad(animals, (0, -len(animals) % 4))
+    byte, shift = (padded // 4).astype(np.uint32), (padded % 4 * 2).astype(np.uint8)
+    packed, out = readonly(calls.packed), np.empty((calls.markers, len(padded) // 4), np.uint8)
+    in_parallel(lambda span: _gather_animals(packed[span], byte, shift, out[span]), spans(len(out), 4096))
+    return out
+
+
+@compiled
+def _gather_animals(packed: Bytes, byte: Integers, shift: Bytes, out: Bytes) -> None:
+    """The call of the result's animal i is found in byte[i], shifted by shift[i]."""
+    calls = np.empty(len(byte), np.uint8)
+    words = calls.view(np.uint32)
+    for marker in range(len(packed)):
+        source, target = packed[marker], out[marker]
+        for animal in range(len(calls)):
+            calls[animal] = source[byte[animal]]
+        for animal in range(len(calls)):
+            calls[animal] = calls[animal] >> shift[animal] & 3
+        for word in range(len(target)):
+            target[word] = np.uint32(words[word] * np.uint32(0x01041040)) >> 24
