@@ -4,11 +4,15 @@ import pytest
 from flocks import make_flock
 from genotype_files import assert_same_values, counts_of, fitted, read
 from herds import make_herd
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gpkit
 from gpkit.data import collecting
+from gpkit.formats.genotypes import Reading
 from gpkit.formats.matrices import read_matrix
+from gpkit.formats.vcf import read_vcf
 from gpkit.numerics.dosages import Dosages
 from gpkit.workflows import genotype_inputs
 
@@ -116,3 +120,33 @@ def test_a_trial_and_dominance_on_dosages(herd):
     assert_same_values(fitted(herd, geno=geno, **options), stored, 1e-3)
     with pytest.raises(gpkit.InputError, match="--hard-calls"):
         fitted(herd, geno=geno, dominance=True)
+
+
+DOSAGE = st.sampled_from(["0", "2", "1.", "0.5", "1.25", "0.001", "2.0000", "0.12345", "1e-1", ".5", "."])
+CALL = st.sampled_from(["0/0", "0|1", "1/1", "1/0"])
+
+
+def one_line(folder, keys, cells):
+    names = "\t".join(f"a{own}" for own in range(len(cells)))
+    top = f"#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\t{names}\n"
+    (path := folder / "line.vcf").write_text(
+        f"{top}1\t1\tm\tA\tG\t.\t.\t.\t{keys}\t" + "\t".join(cells) + "\n"
+    )
+    return read_vcf(path, Reading()).calls.unpack()[0]
+
+
+@given(st.lists(st.tuples(CALL, DOSAGE), min_size=1, max_size=3), st.booleans(), st.booleans())
+def test_a_vcfs_dosages_in_any_field_and_spelling(tmp_path, cells, before, after):
+    written = [":".join([call, *["7,3"] * before, dosage, *["9"] * after]) for call, dosage in cells]
+    expected = [call.count("1") if dosage == "." else float(dosage) for call, dosage in cells]
+    found = one_line(tmp_path, "GT" + ":AD" * before + ":DS" + ":GQ" * after, written)
+    assert found.tolist() == np.float32(expected).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "named"),
+    [("0/2:1", "is not a call"), ("x/1:1", "is not a call"), ("0/1:2.5", "is not a dosage")],
+)
+def test_a_bad_cell_among_plain_dosages_is_named(tmp_path, cell, named):
+    with pytest.raises(gpkit.InputError, match=f"of a1 {named}"):
+        one_line(tmp_path, "GT:DS", ["0/1:0.9", cell, "1/1:2"])

@@ -58,6 +58,15 @@ def test_products_equal_plain_arithmetic(either_kernel, case):
     assert_allclose(coded.transposed_times(w[:, :2]), w.T @ w[:, :2], atol=1e-9)
 
 
+@pytest.mark.parametrize("missing", [0.02, 0.3])
+def test_products_over_many_tiles_and_chunks(either_kernel, monkeypatch, missing):
+    monkeypatch.setattr(products, "CHUNK_MARKERS", 1800)
+    monkeypatch.setattr(products, "SHARES", 2)
+    coded, w = random_coded(1, 70, 5500, missing, groups=2)
+    assert_allclose(products.square(coded), w @ w.T, atol=0.01)
+    assert_allclose(products.cross(coded.select(np.arange(9)), coded), w[:9] @ w.T, atol=0.01)
+
+
 def test_the_largest_products_do_not_overflow(either_kernel):
     markers = 2 * CHUNK_MARKERS + 7
     zero = np.zeros((1, markers))

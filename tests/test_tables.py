@@ -1,15 +1,19 @@
 """Records as people save them."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from herds import write_bed
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gpkit
+from gpkit.formats import delimited
 from gpkit.formats.config import read_config
 from gpkit.formats.delimited import read_table, write_table
+from gpkit.formats.row_text import rows_as_text
 
 CLEAN = "id,pen,y\n007,é,1.5\n7,b,\nNA,b,0\n"
 FORMS = {
@@ -146,3 +150,36 @@ def test_lists_of_animals(herd, text):
     assert gpkit.fit(**herd.options(remove=herd.folder / "list")).table("qc").query(
         "kind == 'animal'"
     ).id.tolist() == ["a1", "a3"]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.one_of(st.floats(), st.floats(-10, 10), st.decimals(-1e9, 1e9, places=3).map(float)),
+            st.one_of(st.integers(-(2**63), 2**63 - 1), st.integers(-(10**10), 10**10)),
+            st.text(max_size=4),
+        ),
+        min_size=1,
+        max_size=3,
+    )
+)
+@example([(0.001, 1000, "a"), (-0.0, 0, ""), (99999999.6, -999, "=1")])
+@example([(1e-5, 10**13, "\0"), (1e8, 1, "é")])
+def test_large_tables_are_written_like_small_ones(tmp_path_factory, rows):
+    real, whole, text = zip(*rows, strict=True)
+    columns = {"real": np.array(real), "whole": np.array(whole), "text": list(text)}
+    write_table(small := tmp_path_factory.getbasetemp() / "small.tsv", columns)
+    with patch.object(delimited, "COMPILED_ROWS", 0):
+        write_table(large := small.with_name("large.tsv"), columns)
+    assert large.read_bytes() == small.read_bytes()
+
+
+def test_the_compiled_writer_takes_ordinary_numbers_of_any_size():
+    rng = np.random.default_rng(1)
+    real = np.append(
+        rng.normal(size=9000) * 10.0 ** rng.integers(-12, 12, 9000), 10.0 ** np.arange(-250, 250)
+    )
+    real[:3000] = rng.normal(0, 100, 3000).round(3)
+    whole = rng.integers(-(10**12), 10**12, len(real)) // 10 ** (np.arange(len(real)) % 13)
+    expected = "".join(f"{a + 0.0:.8g}\t{b}\n" for a, b in zip(real, whole, strict=True))
+    assert rows_as_text([real, whole]).decode() == expected

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpkit.analysis.relations import Relations
+from gpkit.analysis.relations import Relations, core_bytes, kernel_bytes
 from gpkit.model.observations import Observations
 from gpkit.model.spec import AUTO, EXACT, MATRIX_FREE, Model
 from gpkit.relationships.forms import FORMS
@@ -17,6 +17,7 @@ from gpkit.relationships.genomic import Genomic
 from gpkit.runtime.budget import LIBRARY_BYTES, current, fits_in_memory, size_text
 from gpkit.runtime.errors import InputError
 from gpkit.solvers.fitting import is_single
+from gpkit.solvers.general.memory import record_space_bytes, rotation_bytes
 from gpkit.solvers.single.plan import effect_count, plans
 from gpkit.solvers.system import Method
 
@@ -55,23 +56,37 @@ def block_seconds(genomic: Genomic, entries: float) -> float:
 
 
 @dataclass(frozen=True)
+class Purpose:
+    """What the fits are for."""
+
+    reliabilities: bool
+    rounds: int = 1  # of fits to all traits, as in a validation
+    leave_one_out: bool = False
+
+
+FITTING = Purpose(reliabilities=True)
+
+
+@dataclass(frozen=True)
 class Planner:
     model: Model
     relations: Relations
     traits: list[Observations]
     method: Method
-    reml: bool = True
-    rounds: int = 1  # of fits to all traits, as in a validation
-    leave_one_out: bool = False
+    purpose: Purpose
+    solver: str  # as the user asks
+    reml: bool
 
-    def chosen(self, solver: str) -> Route:
-        """The exact solver wherever it fits. Refuses a model that cannot run."""
-        if route := self.best(solver):
-            return route
+    @property
+    def chosen(self) -> Route:
+        """Refuses a model that cannot run."""
+        if self.best:
+            return self.best
         free = self.matrix_free
-        if solver == MATRIX_FREE and free.obstacle:
+        if self.solver == MATRIX_FREE and free.obstacle:
             raise InputError(f"The matrix-free solver {free.obstacle}. Drop that, or --solver.")
-        needs = [f"{size_text(own.memory + LIBRARY_BYTES)} {how}" for own, how in self._open(solver)]
+        uses = {EXACT: "of memory", MATRIX_FREE: "for the matrix-free solver"}
+        needs = [f"{size_text(own.memory + LIBRARY_BYTES)} {uses[own.solver]}" for own in self._open]
         why = f" The matrix-free solver needs less, but {free.obstacle}." * bool(free.obstacle)
         raise InputError(
             f"Fitting {self.model.label} to {self._records:,} records of {self._animals:,} animals needs "
@@ -79,16 +94,18 @@ class Planner:
             "Raise --memory or the job's memory limit, or use fewer animals with --keep."
         )
 
-    def best(self, solver: str) -> Route | None:
-        if solver != MATRIX_FREE and self.exact.possible:
+    @cached_property
+    def best(self) -> Route | None:
+        """The exact solver wherever it fits."""
+        if self.solver != MATRIX_FREE and self.exact.possible:
             return self.exact
-        routes = [own for own, _ in self._open(solver)]
-        hopeful = (own for own in routes if own.least_memory and fits_in_memory(own.least_memory))
-        return next((own for own in routes if own.possible), None) or next(hopeful, None)
+        hopeful = (own for own in self._open if own.least_memory and fits_in_memory(own.least_memory))
+        return next((own for own in self._open if own.possible), None) or next(hopeful, None)
 
-    def _open(self, solver: str) -> list[tuple[Route, str]]:
-        routes = (self.exact, "of memory"), (self.matrix_free, "for the matrix-free solver")
-        return [(own, how) for own, how in routes if solver in (AUTO, own.solver) and not own.obstacle]
+    @property
+    def _open(self) -> list[Route]:
+        routes = self.exact, self.matrix_free
+        return [own for own in routes if self.solver in (AUTO, own.solver) and not own.obstacle]
 
     @cached_property
     def exact(self) -> Route:
@@ -102,7 +119,7 @@ class Planner:
             groups = plans(self.traits, genomic, animals + in_folds, self.method)
             memory = max(plan.memory for _, plan in groups)
             cubes = sum((10 if plan.spectral else len(own)) * plan.rows**3 for own, plan in groups)
-            seconds = self.rounds * cubes * (0.7 if self.reml else 0.35) / DENSE_PRODUCTS
+            seconds = self.purpose.rounds * cubes * (0.7 if self.reml else 0.35) / DENSE_PRODUCTS
             route = Route(EXACT, memory, seconds, memory - 8 * in_folds * groups[0][1].rows ** 2)
         else:
             terms, complete = 1 + self._further_terms, self._records == self._rows * animals
@@ -111,16 +128,17 @@ class Planner:
             )
             rotated = plain and complete and (self.reml or self.method.reliabilities)
             least = held + 8 * terms * animals**2
-            memory = least + (32 * animals**2 if rotated else 18 * self._records**2)
+            by_rotation, by_cholesky = rotation_bytes(animals), record_space_bytes(self._records)
+            memory = least + (by_rotation if rotated else by_cholesky)
             products = 5 * animals**3 if rotated else self._records**3 * (3 if self.reml else 0.5)
-            seconds = self.rounds * self._jobs * products / DENSE_PRODUCTS
-            route = Route(EXACT, memory, seconds, least + min(32 * animals**2, 18 * self._records**2))
-        if not isinstance(genomic, Genomic) or model.named.relationship in (None, "pedigree"):
+            seconds = self.purpose.rounds * self._jobs * products / DENSE_PRODUCTS
+            route = Route(EXACT, memory, seconds, least + min(by_rotation, by_cholesky))
+        if not isinstance(genomic, Genomic) or not model.named.on_markers:
             return route
         if form := model.named.form:
             fits = 12 if FORMS[form].theta_for and model.theta is None else 1
-            memory = max(route.memory, held + 44 * genotyped**2)
-            route = Route(EXACT, memory, fits * route.seconds, 44 * genotyped**2)
+            memory = max(route.memory, held + kernel_bytes(genotyped))
+            route = Route(EXACT, memory, fits * route.seconds, kernel_bytes(genotyped))
         others = genotyped - min(animals, genotyped)
         seconds = reading_seconds(genomic) + block_seconds(genomic, (genotyped**2 - others**2) / 2)
         seconds += self._jobs * others * self._records**2 / 4 / DENSE_PRODUCTS * self.method.reliabilities
@@ -133,8 +151,8 @@ class Planner:
         core = genotyped * (len(self.traits) if self.model.joint else 1)
         memory = held + (2000 if self.reml else 800) * equations + 16 * genotyped**2 + 58 * core**2
         seconds = (8 if self.reml else 1) * (core**3 / DENSE_PRODUCTS + equations / PEDIGREE_EQUATIONS)
-        seconds = self.rounds * self._jobs * seconds + genotyped**3 / DENSE_PRODUCTS
-        return Route(EXACT, memory, seconds, 1 + 36 * genotyped**2)
+        seconds = self.purpose.rounds * self._jobs * seconds + genotyped**3 / DENSE_PRODUCTS
+        return Route(EXACT, memory, seconds, 1 + core_bytes(genotyped))
 
     @cached_property
     def matrix_free(self) -> Route:
@@ -165,7 +183,7 @@ class Planner:
         fit = passes * rows * sketched * (genomic.feature_count + core) / VECTOR_CALLS
         fit += (2 + self.reml) * sketched * width**2 / DENSE_PRODUCTS
         seconds = reading_seconds(genomic) + block_seconds(genomic, len(genomic) * core)
-        seconds += self.rounds * self._jobs * fit
+        seconds += self.purpose.rounds * self._jobs * fit
         return Route(MATRIX_FREE, memory + 1000 * rows * everybody, seconds, core_size=core)
 
     def _obstacle(self) -> str:
@@ -178,7 +196,7 @@ class Planner:
             "has no --maternal": model.maternal,
             "has no --dominance": model.dominance,
             "needs --polygenic none": model.polygenic,
-            "has no --loo, only folds": self.leave_one_out,
+            "has no --loo, only folds": self.purpose.leave_one_out,
             "solves ssgblup only at given --variances": model.named.on_pedigree and self.reml,
         }
         return next((text for text, holds in obstacles.items() if holds), "")

@@ -30,6 +30,15 @@ KERNEL_ROUNDING = 1e-4  # of the mean diagonal
 FEWEST_HETEROZYGOTES = 0.01
 
 
+def kernel_bytes(animals: int) -> int:
+    return 44 * animals**2
+
+
+def core_bytes(genotyped: int) -> int:
+    """To form single-step's Gw and the inverses."""
+    return 36 * genotyped**2
+
+
 @dataclass(frozen=True)
 class Measured:
     """A kernel's measure among some base animals. Any theta turns it into their relationship."""
@@ -142,7 +151,7 @@ class Relations:
             return replace(
                 own, core=LargeCore.of(self.genomic, own.ancestry, own.places[:count], self.pedigree_weight)
             )
-        require_memory(36 * count**2, f"Single-step with {count:,} genotyped animals")
+        require_memory(core_bytes(count), f"Single-step with {count:,} genotyped animals")
         return replace(
             own, core=Core.of(self.genomic, own.ancestry, own.places[:count], self.pedigree_weight)
         )
@@ -205,7 +214,7 @@ class Relations:
             raise InputError("Kernel models need --geno, and the default --kind.")
         count = len(self.genomic)
         require_memory(
-            44 * count**2 + self.genomic.coded.calls.packed.nbytes, f"A kernel of {count:,} animals"
+            kernel_bytes(count) + self.genomic.coded.calls.packed.nbytes, f"A kernel of {count:,} animals"
         )
         return on_one_centre(self.genomic)
 

@@ -82,7 +82,7 @@ Key = tuple[str, str, str]  # trait (in a trial, also trait@environment), traini
 
 
 @dataclass
-class Trial:
+class ModelRun:
     """One model through all folds and training sets."""
 
     evaluator: Evaluator
@@ -99,7 +99,7 @@ class Trial:
                 self._run_fold(fold, sets)
             return
 
-        def of_fold(shared: Trial, fold: Fold) -> tuple[dict[Key, Predicted], list[Fit]]:
+        def of_fold(shared: ModelRun, fold: Fold) -> tuple[dict[Key, Predicted], list[Fit]]:
             own = replace(shared, predictions={})
             own._run_fold(fold, sets)
             return own.predictions, own.fullest

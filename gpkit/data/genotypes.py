@@ -44,7 +44,7 @@ class Markers:
         return not self.lettered or {*self.allele, *self.other_allele} <= {UNKNOWN_ALLELE, "1", "2"}
 
     def select(self, markers: Integers) -> "Markers":
-        if np.array_equal(markers, np.arange(len(self))):
+        if len(markers) == len(self) and np.array_equal(markers, np.arange(len(self))):
             return self
         return Markers(*(getattr(self, column.name)[markers] for column in fields(self)))
 

@@ -10,7 +10,7 @@ from gpkit.numerics.arrays import Flags, Integers, Texts
 
 
 def texts(items: Iterable[object]) -> Texts:
-    return np.fromiter(items, object)
+    return np.fromiter(items, object, len(items) if isinstance(items, list) else -1)
 
 
 def positions(wanted: Iterable[Hashable], known: Iterable[Hashable]) -> Integers:

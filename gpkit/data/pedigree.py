@@ -87,6 +87,11 @@ class Pedigree:
             marked[self.parents[span][marked[span]]] = True
         return marked[:-1]
 
+    def pruned(self, animals: Integers) -> tuple[Integers, Integers]:
+        """These animals with their ancestors, and the animals' places among those."""
+        kept = np.flatnonzero(self.ancestry(animals))
+        return kept, np.searchsorted(kept, animals)
+
     def parents_of(self, ids: Texts) -> Texts:
         """The IDs of each one's sire and dam."""
         parents = np.vstack([self.parents, [-1, -1]])[positions(ids, self.ids)]

@@ -58,7 +58,7 @@ def without_poor_animals(genotypes: Genotypes, limit: Limit, findings: Findings)
 
 
 def without_poor_markers(genotypes: Genotypes, limits: Limits, findings: Findings) -> Genotypes:
-    tally, labels = genotypes.calls.tally(), genotypes.markers.labels()
+    tally, markers = genotypes.calls.tally(), genotypes.markers
     rate, frequency = marker_call_rates(genotypes), np.nan_to_num(frequencies_of(tally))
     minor = np.minimum(frequency, 1 - frequency)
     called_enough = rate >= limits.marker_call_rate.value - ROUNDING
@@ -75,14 +75,15 @@ def without_poor_markers(genotypes: Genotypes, limits: Limits, findings: Finding
             raise needs_calls("--hwe")
         probability = hardy_weinberg(tally, frequency)
         rules.append(("out of Hardy-Weinberg proportions", probability >= limits.hwe, probability))
-    kept = np.ones(len(labels), bool)
+    kept = np.ones(len(markers), bool)
     for reason, passes, values in rules:
-        findings.removed("marker", labels[kept & ~passes], reason, values[kept & ~passes])
+        failing = np.flatnonzero(kept & ~passes)
+        findings.removed("marker", markers.select(failing).labels(), reason, values[failing])
         kept &= passes
     if not kept.any():
         raise InputError(f"No marker of {genotypes.source} has two alleles and passes quality control.")
     genotypes = genotypes.select_markers(np.flatnonzero(kept))
-    return replace(genotypes, calls=genotypes.calls.with_tally(tally[kept]))
+    return replace(genotypes, calls=genotypes.calls.with_tally(tally.compress(kept, axis=0)))
 
 
 def hardy_weinberg(tally: Integers, frequency: Floats) -> Floats:

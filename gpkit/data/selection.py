@@ -94,7 +94,8 @@ class Selection:
         return _passing("marker", labels, rules, findings)
 
     def apply(self, genotypes: Genotypes, findings: Findings) -> Genotypes:
-        genotypes = genotypes.select_markers(np.flatnonzero(self.markers(genotypes.markers, findings)))
+        if self.extract or self.exclude or self.chromosomes:
+            genotypes = genotypes.select_markers(np.flatnonzero(self.markers(genotypes.markers, findings)))
         genotypes = genotypes.select_animals(
             np.flatnonzero(self.animals(genotypes.ids, genotypes.families, findings))
         )

@@ -1,5 +1,6 @@
 """Delimited tables: those that users bring, and the tab-separated ones that gpkit writes."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -7,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpkit.data.labels import repeated
+from gpkit.data.labels import repeated, texts
 from gpkit.data.numerals import NUMBER, ZERO, is_number
 from gpkit.data.selection import NameList
 from gpkit.data.table import ID_NAMES, MISSING_WORDS, Table
 from gpkit.formats.rows import FORMULA, Rows, plain_name, read_lists, read_rows
 from gpkit.formats.rows import unescaped as unescaped
-from gpkit.runtime.budget import spans
+from gpkit.runtime.budget import in_parallel, spans
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 
@@ -21,8 +22,9 @@ Columns = Mapping[str, Any]  # arrays or lists of one length
 
 FAM_NAMES = ("FID", "IID", "PAT", "MAT", "SEX", "PHENO1")
 QUOTED = '"\t\r\n'
-WRITTEN_ROWS = 2**14
-NOT_PLAIN = (*QUOTED, *(f"\0{start}" for start in "\0'-=+@"))  # in cells that are joined by \0
+WRITTEN_ROWS = 2**13
+COMPILED_ROWS = 300_000
+NOT_PLAIN = (*QUOTED, *(f"\0{start}" for start in "'-=+@"))  # in cells that are joined by \0
 
 
 def read_table(
@@ -111,38 +113,54 @@ def read_names(path: Path, encoding: str | None = None) -> NameList:
 
 def write_table(path: Path, columns: Columns) -> None:
     whole = [own if isinstance(own, np.ndarray) else list(own) for own in columns.values()]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        file.write("\t".join(map(_cell, columns)) + "\n")
-        for span in spans(max(map(len, whole), default=0), WRITTEN_ROWS):
-            patterns, values = zip(*(_printable(own[span]) for own in whole), strict=True)
-            row = "\t".join(patterns) + "\n"
-            file.write("".join(map(row.__mod__, zip(*values, strict=True))))
+    (rows,) = set(map(len, whole)) or {0}
+
+    def block(span: slice) -> bytes:
+        part = [own[span] for own in whole]
+        return (rows >= COMPILED_ROWS and _compiled_rows(part)) or _rows(part)
+
+    with path.open("wb") as file:
+        file.write(_rows([[name] for name in columns]))
+        blocks = spans(rows, WRITTEN_ROWS)
+        for batch in spans(len(blocks), 16):
+            file.writelines((in_parallel if rows >= COMPILED_ROWS else map)(block, blocks[batch]))
 
 
-def _printable(column: Any) -> tuple[str, list[Any]]:
-    """A pattern and its values. A call for each cell would triple the time."""
-    kind = column.dtype.kind if isinstance(column, np.ndarray) else "O"
-    if kind in "iu":
-        return "%d", column.tolist()
+def _rows(columns: list[Any]) -> bytes:
+    return ("\n".join(map("\t".join, zip(*map(_cells, columns), strict=True))) + "\n").encode()
+
+
+def _compiled_rows(columns: list[Any]) -> bytes | None:
+    from gpkit.formats.row_text import rows_as_text
+
+    return rows_as_text([own if _kind(own) in "iuf" else _cells(own) for own in columns])
+
+
+def _kind(column: Any) -> str:
+    return column.dtype.kind if isinstance(column, np.ndarray) else "O"
+
+
+def _cells(column: Any) -> list[str]:
+    """What `_cell` gives for each, but mostly without a call for each."""
+    if (kind := _kind(column)) in "iu":
+        return list(map(str, column.tolist()))
     if kind == "f":
-        distinct, place = np.unique(column, return_inverse=True)
-        if 4 * len(distinct) > len(column) and not np.isnan(distinct[-1]):
-            return "%.8g", (column + 0.0).tolist()
-        cells = ("%.8g " * len(distinct) % tuple((distinct + 0.0).tolist())).replace("nan", "NA").split()
-        return "%s", np.array(cells, object)[place].tolist()
+        distinct, place = np.unique(column + 0.0, return_inverse=True)
+        cells = ("%.8g " * len(distinct) % tuple(distinct.tolist())).replace("nan", "NA").split()
+        return texts(cells)[place].tolist()
     cells = column.tolist() if isinstance(column, np.ndarray) else column
     with suppress(TypeError):  # not all are text
-        joined = "\0".join(["", *set(cells), ""])
-        if not any(mark in joined for mark in NOT_PLAIN):
-            return "%s", cells
-    return "%s", list(map(_cell, cells))
+        joined = "\0".join(["", *cells])
+        if all(cells) and not any(mark[-1] in joined and mark in joined for mark in NOT_PLAIN):
+            return cells
+    return list(map(_cell, cells))
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "TRUE" if value else "FALSE"
     if isinstance(value, float):
-        return "NA" if np.isnan(value) else f"{value + 0.0:.8g}"
+        return "NA" if math.isnan(value) else f"{value + 0.0:.8g}"
     text = "NA" if value is None or value == "" else str(value)
     if FORMULA.match(text) and not NUMBER.fullmatch(text):
         text = f"'{text}"  # so that a spreadsheet does not run it

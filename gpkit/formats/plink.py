@@ -18,6 +18,7 @@ from gpkit.runtime.errors import InputError
 
 MAGIC = b"\x6c\x1b\x01"
 SUFFIXES = (".bed", ".bim", ".fam")
+PIECE = 2**16  # characters
 FAM_COLUMNS = ("fid", "iid", "sire", "dam", "sex", "phenotype")
 
 
@@ -30,8 +31,10 @@ def read_bed(bed: Path, reading: Reading | None = None) -> Genotypes:
 
 
 def read_fam(path: Path, encoding: str | None = None, missing: tuple[str, ...] = ()) -> Table:
-    cells, lines = _read_columns(path, encoding)
-    return Table(str(path), FAM_COLUMNS[: cells.shape[1]], cells, lines, missing=("-9", *missing))
+    columns, lines = _read_columns(path, encoding)
+    return Table(
+        str(path), FAM_COLUMNS[: len(columns)], np.array(columns, object).T, lines, missing=("-9", *missing)
+    )
 
 
 def write_bed(
@@ -64,25 +67,23 @@ def write_bed(
 
 
 def _read_bim(path: Path, encoding: str | None) -> Markers:
-    cells, lines = _read_columns(path, encoding)
-    return markers_of(path, [cells[:, own] for own in (0, 1, -3, -2, -1)], lines)
+    columns, lines = _read_columns(path, encoding)
+    return markers_of(path, [columns[own] for own in (0, 1, -3, -2, -1)], lines)
 
 
 def read_map(path: Path, encoding: str | None) -> Markers:
     """It has no alleles."""
-    cells, lines = _read_columns(path, encoding, 4)
-    unknown = np.full(len(cells), UNKNOWN_ALLELE, object)
-    return markers_of(path, [cells[:, 0], cells[:, 1], cells[:, -1], unknown, unknown], lines)
+    columns, lines = _read_columns(path, encoding, 4)
+    unknown = [UNKNOWN_ALLELE] * len(lines)
+    return markers_of(path, [*columns[:2], columns[-1], unknown, unknown], lines)
 
 
-def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[Texts, Integers]:
+def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[list[list[str]], Integers]:
     """The usual number of columns between blanks, or one fewer, and the line of each row."""
     text = read_text(path, encoding)
     refuse_too_large(str(path), text, "\t" if "\t" in text else " ")
-    # Millions of lines are split at once, with a mark for each end. Anything unusual goes line by line.
-    cells, count = text.replace("\n", " \0 ").split(), text.count("\n")
-    if len(cells) == count * (usual + 1) > 0 and set(cells[usual :: usual + 1]) == {"\0"}:
-        return np.fromiter(cells, object, len(cells)).reshape(count, -1)[:, :-1], np.arange(count) + 1
+    if columns := _regular_columns(text, usual):
+        return columns, np.arange(len(columns[0])) + 1
     widths = np.array([len(line.split()) for line in text.splitlines()], int)
     lines = np.flatnonzero(widths) + 1
     if not len(lines):
@@ -92,7 +93,22 @@ def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[Tex
         raise InputError(
             f"{path}, line {line}: {widths[line - 1]} columns, where PLINK has {width}. Names hold no blanks."
         )
-    return np.array(text.split(), object).reshape(len(lines), width), lines
+    cells = text.split()
+    return [cells[own::width] for own in range(width)], lines
+
+
+def _regular_columns(text: str, width: int) -> list[list[str]] | None:
+    """Thousands of lines are split at once, with a mark for each end. None unless all have this width."""
+    columns, start = [list[str]() for _ in range(width)], 0
+    while start < len(text):
+        stop = text.find("\n", start + PIECE) + 1 or len(text)
+        piece, start = text[start:stop], stop
+        cells, count = piece.replace("\n", " \0 ").split(), piece.count("\n")
+        if len(cells) != count * (width + 1) or cells[width :: width + 1].count("\0") != count:
+            return None
+        for place, column in enumerate(columns):
+            column += cells[place :: width + 1]
+    return columns if columns[0] else None
 
 
 def _map_calls(path: Path, markers: int, animals: int) -> Bytes:

@@ -15,6 +15,7 @@ from gpkit.numerics.packed import MISSING
 COMPILED_BYTES = 2**20  # a smaller file is read before numba has loaded
 TAB, BLANK, COMMA, MINUS, DOT, SLASH, ZERO, COLON, BAR, LETTER_A, LETTER_N = b"\t ,-./0:|AN"
 HAPLOID = 4  # added to the count of a VCF call with one allele
+PADDING = b"\t" * 12
 UNUSUAL = -1  # a cell that is left to the caller
 
 
@@ -58,6 +59,39 @@ def vcf_calls(text: bytes, highest: int, out: Bytes) -> int:
             out[cell] = MISSING if not called else copies if alleles == 2 else HAPLOID + 2 * copies
         cell += 1
     return cell
+
+
+def vcf_dosages(text: bytes, field: int, out: Floats) -> bool:
+    """Whether each cell is a diploid call with up to four decimals in this field, which go to `out`.
+
+    The text ends in PADDING, so that a cell is read without a branch on its length.
+    """
+    end, at = len(text) - len(PADDING), 0
+    for cell in range(len(out)):
+        if at > end:
+            return False
+        first, mark, second = text[at] - ZERO, text[at + 1], text[at + 2] - ZERO
+        right = ((first | second) & ~1 == 0) & ((mark == SLASH) | (mark == BAR)) & (text[at + 3] == COLON)
+        at += 4
+        for _ in range(field - 1 if right else 0):
+            while text[at] != COLON and text[at] != TAB:
+                at += 1
+            if text[at] == TAB:
+                return False
+            at += 1
+        value, more = text[at] - ZERO, text[at + 1] == DOT
+        right, length = right & (value >= 0), 1 + more
+        for place in range(2, 6):
+            digit = text[at + place] - ZERO
+            more &= (digit >= 0) & (digit <= 9)
+            value, length = 10 * value + more * digit, length + more
+        at += length
+        if not (right & (value <= 20_000) & ((text[at] == TAB) | (text[at] == COLON))):
+            return False
+        while text[at] != TAB:
+            at += 1
+        out[cell], at = value / 10_000, at + 1
+    return at == end + 1
 
 
 def dosages(text: bytes, separator: int, field: int, lowest: int, out: Floats) -> tuple[int, int]:

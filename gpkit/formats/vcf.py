@@ -31,6 +31,7 @@ def read_vcf(path: Path, reading: Reading) -> Genotypes:
     ids = decoded(path, header[FIXED_COLUMNS:], reading.encoding)
     markers, cells = MarkerRows(path, reading.encoding), DosageCells(path, len(ids), b"\t")
     vcf_calls = text_loops.loop_for(path, text_loops.vcf_calls)
+    vcf_dosages = text_loops.loop_for(path, text_loops.vcf_dosages)
 
     def row(number: int, line: bytes) -> Array:
         if len(fixed := line.rstrip().split(b"\t", FIXED_COLUMNS)) <= FIXED_COLUMNS:
@@ -45,9 +46,12 @@ def read_vcf(path: Path, reading: Reading) -> Genotypes:
         fields = keys.split(b":")
         if b"," in alt:
             return np.full(len(ids), MISSING, np.uint8)
-        dosages = cells.read(number, text, owner, fields.index(b"DS")) if b"DS" in fields else None
-        if dosages is not None and dosages.max() < MISSING and _all_diploid(text, len(ids)):
-            return dosages  # the calls would add nothing
+        field = fields.index(b"DS") if b"DS" in fields else -1
+        if field > 0 and fields[0] == b"GT" and alt != b".":
+            plain = np.empty(len(ids), np.float32)
+            if vcf_dosages(text + text_loops.PADDING, field, plain):
+                return plain
+        dosages = cells.read(number, text, owner, field) if field >= 0 else None
         if fields[0] == b"GT":
             found = vcf_calls(text, int(alt != b"."), calls := np.empty(len(ids), np.uint8))
             if found < 0:
@@ -62,11 +66,6 @@ def read_vcf(path: Path, reading: Reading) -> Genotypes:
         return combined(calls, dosages)
 
     return markers.genotypes(ids, collected(str(path), in_blocks(row(*own) for own in lines)))
-
-
-def _all_diploid(text: bytes, animals: int) -> bool:
-    letters = np.frombuffer(text, np.uint8)
-    return np.count_nonzero((letters == text_loops.SLASH) | (letters == text_loops.BAR)) == animals
 
 
 def combined(calls: Bytes, dosages: Floats | None) -> Array:

@@ -33,6 +33,10 @@ class NamedModel:
         """Whether it covers the animals without genotypes too."""
         return self.relationship in PEDIGREE_KINDS
 
+    @property
+    def on_markers(self) -> bool:
+        return self.relationship not in (None, "pedigree")
+
 
 def _kernel(form: str, on_components: bool = False, additive: bool = False) -> NamedModel:
     return NamedModel("kernel", form, on_components, additive)

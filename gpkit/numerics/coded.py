@@ -58,6 +58,12 @@ class Coded:
         block[marker, animal] = self.fill[self.group[animal], marker]
         return block
 
+    def values_in(self, group: int) -> Floats:
+        """Rows for 0, 1 and 2 copies and for no call, by markers."""
+        values = np.empty((4, self.markers))
+        values[:3], values[3] = [[0], [1], [2]] if self.values is None else self.values.T, self.fill[group]
+        return values
+
     def value_table(self, fill_share: float = 1.0, kind: type = np.float64) -> Floats:
         """For each marker, the values of 0, 1 and 2 copies, and this share of each group's fill value."""
         fill = self.fill[: 1 if self.calls.complete else self.group.max(initial=0) + 1]

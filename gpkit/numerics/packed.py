@@ -125,18 +125,21 @@ class Calls:
         return self._tally(np.ones(self.animals, bool))
 
     def _tally(self, members: Flags) -> Integers:
-        blocks, tally = self._blocks(), np.empty((self.markers, 4), np.int64)
-        # A whole block of masks, and BLAS for the sums: numpy is slow along short rows.
-        masks = _words(_pack(members[None].astype(np.uint8))).repeat(blocks[0].stop if blocks else 0, axis=0)
-        ones, size = np.ones(masks.shape[1], np.float32), members.sum()
+        mask, tally = _words(_pack(members[None].astype(np.uint8)))[0], np.empty((self.markers, 4), np.int64)
 
         def count(rows: slice) -> None:
-            words, mask = _words(self.packed[rows]), masks[: rows.stop - rows.start]
-            low, high = words & mask, words >> 1 & mask
-            lows, highs, none = (np.bitwise_count(own) @ ones for own in (low, high, low & high))
-            tally[rows].T[:] = none, highs - none, size - lows - highs + none, lows - none
+            words = _words(self.packed[rows])
+            if self.large:
+                from gpkit.numerics.row_loops import count_bits
 
-        in_parallel(count, blocks)
+                count_bits(words, mask, bits := np.empty((3, len(words)), np.int64))
+            else:
+                low, high = words & mask, words >> 1 & mask
+                bits = np.bitwise_count([low, high, low & high]).sum(axis=2, dtype=np.int64)
+            lows, highs, none = bits
+            tally[rows].T[:] = none, highs - none, members.sum() - lows - highs + none, lows - none
+
+        in_parallel(count, self._blocks())
         return tally
 
     def missing_places(self) -> tuple[Integers, Integers]:
@@ -191,7 +194,7 @@ class Calls:
 
 def frequencies_of(tally: Array) -> Floats:
     """Of the counted allele; NaN for a marker without calls."""
-    copies = 2 * tally[:, :MISSING].sum(axis=1)
+    copies = 2 * (tally[:, 0] + tally[:, 1] + tally[:, 2])
     return (tally[:, 1] + 2 * tally[:, 2]) / np.where(copies > 0, copies, np.nan)
 
 

@@ -1,4 +1,7 @@
-"""Cross-products of coded genotypes: BLAS on blocks for small jobs and dosages, else the table kernel."""
+"""Cross-products of coded genotypes: BLAS on blocks for small jobs and dosages, else the table kernel.
+
+The blocks of a large job are multiplied in float32, and added up in float64.
+"""
 
 from collections.abc import Callable
 
@@ -22,10 +25,10 @@ SHARES = 16
 def square(coded: Coded, factor: float = 1.0) -> Floats:
     """factor W W'"""
     out = np.zeros((coded.animals, coded.animals))
-    if out.size / 2 * coded.markers < KERNEL_PRODUCTS or not coded.calls.whole:
+    small = out.size / 2 * coded.markers < KERNEL_PRODUCTS
+    if small or not coded.calls.whole:
         for span in spans(coded.markers, max(DENSE_ENTRIES // max(coded.animals, 1), DENSE_MARKERS)):
-            block = coded.chunk(span).dense()
-            out += gram(block)
+            out += gram(coded.chunk(span).dense(np.float64 if small else np.float32))
         out *= factor
         return out
     coded = coded.from_zero()
@@ -52,9 +55,11 @@ def square(coded: Coded, factor: float = 1.0) -> Floats:
 def cross(rows: Coded, columns: Coded) -> Floats:
     """W_rows W_columns', for two sets of animals under one coding."""
     out = np.zeros((rows.animals, columns.animals))
-    if out.size * rows.markers < KERNEL_PRODUCTS / 4 or not (rows.calls.whole and columns.calls.whole):
+    small = out.size * rows.markers < KERNEL_PRODUCTS / 4
+    if small or not (rows.calls.whole and columns.calls.whole):
+        kind = np.float64 if small else np.float32
         for span in spans(rows.markers, DENSE_ENTRIES // max(*out.shape, 1)):
-            out += rows.chunk(span).dense().T @ columns.chunk(span).dense()
+            out += rows.chunk(span).dense(kind).T @ columns.chunk(span).dense(kind)
         return out
     from gpkit.numerics.table_kernel import add_cross
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpkit.numerics.arrays import Bytes, Floats, Integers
 from gpkit.numerics.packed import LOW_BITS, Calls, readonly
-from gpkit.numerics.simd import compiled, inlined, summing
+from gpkit.numerics.simd import bit_count, compiled, inlined, summing
 from gpkit.runtime.budget import in_parallel, spans
 
 TWO, NO_CALL, ONE, NONE = map(np.uint8, range(4))  # the two bits of a call
@@ -55,6 +55,17 @@ def marker_sums(packed: Bytes, values: Floats, group: Integers, vectors: Floats,
             for animal in range(len(row)):
                 total += vector[animal] * row[animal]
             sums[marker, column] = total
+
+
+@compiled
+def count_bits(words: Integers, mask: Integers, bits: Integers) -> None:
+    """For each marker, how many of the calls under the mask have their low bit, their high bit, and both."""
+    for marker in range(len(words)):
+        lows = highs = both = 0
+        for place in range(len(mask)):
+            low, high = words[marker, place] & mask[place], words[marker, place] >> np.uint64(1) & mask[place]
+            lows, highs, both = lows + bit_count(low), highs + bit_count(high), both + bit_count(low & high)
+        bits[0, marker], bits[1, marker], bits[2, marker] = lows, highs, both
 
 
 def missing_counts(calls: Calls) -> Integers:

@@ -78,6 +78,11 @@ def spread(builder: Any, value: Any, lanes: int) -> Any:
 
 
 @intrinsic
+def bit_count(typing: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, signature, given: builder.ctpop(given[0])
+
+
+@intrinsic
 def tabulate(typing: Any, table: Any, origin: Any, codes: Any, panel: Any, values: Any, marker: Any) -> Any:
     """table[origin + code] = the products of that code with each lane's, over the markers from `marker` on.
 

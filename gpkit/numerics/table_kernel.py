@@ -22,6 +22,8 @@ from gpkit.numerics.coded import Coded
 from gpkit.numerics.packed import MISSING, Calls, readonly
 from gpkit.numerics.table_shape import (
     BLOCK_MARKERS,
+    CROWDED,
+    CROWDED_TILE_MARKERS,
     GROUP_MARKERS,
     GROUPS,
     MISSING_ROW_BYTES,
@@ -49,7 +51,7 @@ def add_cross(rows: Coded, columns: Coded, out: Floats) -> None:
 
 def add_shared_missing(calls: Calls, shared: Floats) -> None:
     """Add to the lower triangle the number of markers that both animals lack."""
-    starts, markers = _missing_lists(calls)
+    starts, markers = _missing_lists(calls, MISSING_TILE_MARKERS)
     animals = calls.missing_places()[1].astype(np.uint32)
     bounds = np.concatenate([[0], np.cumsum(calls.tally()[:, MISSING])])
     in_parallel(
@@ -86,12 +88,14 @@ def _add_missing(rows: Coded, columns: Coded, fill_share: float, out: Floats) ->
     """out += D_rows (X_columns + fill_share D_columns)'"""
     if rows.calls.complete:
         return
-    missing, fill = _missing_lists(rows.calls), np.ascontiguousarray(rows.fill, np.float32)
+    share = rows.calls.select_markers(slice(None, None, 16)).tally()[:, MISSING].mean() / rows.animals
+    tile = CROWDED_TILE_MARKERS if share > CROWDED else MISSING_TILE_MARKERS
+    missing, fill = _missing_lists(rows.calls, tile), np.ascontiguousarray(rows.fill, np.float32)
     lanes, values = MISSING_ROW_BYTES // fill.itemsize, columns.value_table(fill_share, np.float32)
 
     def multiply(span: slice) -> None:
         packed, group = readonly(columns.calls.select_animals(span).packed), columns.group[span]
-        panel = aligned_zeros((MISSING_TILE_MARKERS, lanes), np.float32)
+        panel = aligned_zeros((tile, lanes), np.float32)
         totals = aligned_zeros((rows.animals, lanes), np.float32)
         loops.multiply_missing(missing, (fill, rows.group), (packed, values, group), panel, totals)
         out[:, span] += totals[:, : len(group)]
@@ -111,7 +115,7 @@ def _base3_codes(calls: Calls) -> Bytes:
     return codes.view(np.uint8)
 
 
-def _missing_lists(calls: Calls) -> tuple[Integers, Integers]:
+def _missing_lists(calls: Calls, tile_markers: int) -> tuple[Integers, Integers]:
     """Where each list starts, and the lists: by tile and animal, the tile's markers that lack a call."""
 
     def by_animal(span: slice) -> tuple[Integers, Integers]:
@@ -121,7 +125,7 @@ def _missing_lists(calls: Calls) -> tuple[Integers, Integers]:
         row_loops.list_missing(readonly(tile.packed), np.cumsum(lengths) - lengths, markers)
         return lengths, markers
 
-    lengths, markers = zip(*in_parallel(by_animal, spans(calls.markers, MISSING_TILE_MARKERS)), strict=True)
+    lengths, markers = zip(*in_parallel(by_animal, spans(calls.markers, tile_markers)), strict=True)
     return np.cumsum(np.concatenate([[0], *lengths])), np.concatenate(markers)
 
 

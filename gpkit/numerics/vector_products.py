@@ -116,9 +116,7 @@ class Shard:
             codes = np.zeros((-(-own.markers // (4 * QUADS)) * QUADS, len(order)), np.uint8)
             fill_quads(readonly(own.calls.packed), order, codes)
             values = np.zeros((len(groups), 4 * len(codes), 4))
-            used = values[:, : own.markers]
-            used[:, :, :3], used[:, :, 3] = (0, 1, 2) if own.values is None else own.values, own.fill[groups]
-            used -= own.centre[groups, :, None]
+            values[:, : own.markers] = [(own.values_in(group) - own.centre[group]).T for group in groups]
             return codes, np.ascontiguousarray(values[:, :, CALLS_IN_BYTE[:4, 0]])
 
         return in_parallel(arrange, spans(self.coded.markers, CHUNK_MARKERS))

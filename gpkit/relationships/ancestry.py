@@ -56,8 +56,8 @@ class Ancestry:
 
     def pruned(self, animals: Integers) -> tuple["Ancestry", Integers]:
         """Among these animals and their ancestors, and the animals' places there."""
-        kept = np.flatnonzero(self.pedigree.ancestry(animals))
-        return self.select(kept), np.searchsorted(kept, animals)
+        kept, places = self.pedigree.pruned(animals)
+        return self.select(kept), places
 
     def block(self, rows: Integers, columns: Integers) -> Floats:
         """A[rows][:, columns], by passes over their ancestors only."""

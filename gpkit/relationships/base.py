@@ -115,6 +115,7 @@ def population_tallies(calls: Calls, group: Integers, count: int) -> Integers:
 
 def means_of(tallies: Integers, values: Floats) -> Floats:
     """The mean value of the calls in each tally; that of the last where it has none."""
-    called = tallies[..., :MISSING].sum(axis=2)
-    means = (tallies[..., :MISSING] * values).sum(axis=2) / np.maximum(called, 1)
+    none, one, two = (tallies[..., copies] for copies in range(MISSING))
+    called = none + one + two
+    means = (none * values[..., 0] + one * values[..., 1] + two * values[..., 2]) / np.maximum(called, 1)
     return np.where(called > 0, means, means[-1])

@@ -7,7 +7,10 @@ import numpy as np
 from gpkit.numerics import products
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.numerics.coded import Coded
-from gpkit.relationships.base import COUNTS, Base
+from gpkit.relationships.base import Base
+from gpkit.runtime.budget import spans
+
+CACHED_MARKERS = 2**13
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,18 @@ class Genomic:
         return self.coded.squares() / self.base.divisor
 
     def scale(self) -> float:
-        total = -float(self.coded.calls.rounding_variance() @ self._value_of_a_copy() ** 2)
-        for group in np.unique(self.coded.group):
-            members = self.coded.group == group
-            values = np.empty((self.coded.markers, 4))
-            values[:, :3] = COUNTS if self.coded.values is None else self.coded.values
-            values[:, 3] = self.coded.fill[group]
-            tally = self.coded.calls.tally(members)
-            mean = (tally * values).sum(axis=1, keepdims=True) / members.sum()
-            total += float((tally * (values - mean) ** 2).sum())
+        coded = self.coded
+        total = (
+            0.0
+            if coded.calls.whole
+            else -float(coded.calls.rounding_variance() @ self._value_of_a_copy() ** 2)
+        )
+        for group in np.unique(coded.group):
+            tally = coded.calls.tally(members := coded.group == group)
+            for span in spans(coded.markers, CACHED_MARKERS):
+                counts, values = tally[span].T.astype(float, order="C"), coded.chunk(span).values_in(group)
+                deviations = values - (counts * values).sum(axis=0) / members.sum()
+                total += float(np.vdot(counts * deviations, deviations))
         return total / len(self) / self.base.divisor
 
     @property

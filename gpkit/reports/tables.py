@@ -47,7 +47,7 @@ def stacked(tables: Sequence[Mapping[str, Any]]) -> dict[str, Array]:
         if isinstance(table[name], np.ndarray):
             return table[name]
         rows = next(len(column) for column in table.values() if isinstance(column, np.ndarray))
-        return np.array([table[name]], object if isinstance(table[name], str) else None).repeat(rows)
+        return np.broadcast_to(np.array(table[name], object if isinstance(table[name], str) else None), rows)
 
     parts = {name: [filled(table, name) for table in tables] for name in tables[0]}
     return {name: np.concatenate(own) if len(own) > 1 else own[0] for name, own in parts.items()}

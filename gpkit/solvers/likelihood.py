@@ -121,6 +121,14 @@ class Factored:
         """B' = A' Q, with P = V^-1 - B' B."""
         return self.whitening.transposed_times(self._fixed_space[0])
 
+    def covariance_times_fixed_part(self) -> Floats:
+        """V B' = X C'^-1, which needs no product with V."""
+        return as_dense(self.problem.fixed @ self._fixed_root.T)
+
+    @cached_property
+    def _fixed_root(self) -> Floats:
+        return dense.invert_lower(self._fixed_space[1].copy())
+
     @property
     def quadratic(self) -> float:
         """y' P y"""
@@ -151,6 +159,5 @@ class Factored:
 
     def fixed_effects(self) -> tuple[Floats, Floats]:
         """The estimates, and R with covariance R'R."""
-        q, factor = self._fixed_space
-        root = dense.invert_lower(factor.copy())
+        q, root = self._fixed_space[0], self._fixed_root
         return root.T @ (q.T @ self.whitening.times(self.problem.y)[:, 0]), root

@@ -25,12 +25,12 @@ from gpkit.runtime.progress import step
 from gpkit.workflows import grm_parts, inputs
 from gpkit.workflows.cohort import Cohort
 from gpkit.workflows.grm_plan import GrmPlan, can_tile
-from gpkit.workflows.kernel_settings import kernel_models
+from gpkit.workflows.model_settings import kernel_models
 from gpkit.workflows.options.models import GrmOptions
 from gpkit.workflows.options.shared import Common
+from gpkit.workflows.relating import related_animals, report_agreement
 from gpkit.workflows.run import Run
 from gpkit.workflows.settings import declared
-from gpkit.workflows.study import related_animals, report_agreement
 
 OUTPUTS = (*SUFFIXES, ".inbreeding.tsv", ".qc.tsv")
 MODEL_OF_KIND = {"pedigree": "pblup", "single-step": "ssgblup"} | dict.fromkeys(KINDS, "gblup")

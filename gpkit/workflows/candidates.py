@@ -17,7 +17,7 @@ from gpkit.data.table import Table, plain_label
 from gpkit.data.values import BreedingValues
 from gpkit.formats.delimited import read_names, read_table
 from gpkit.formats.saved import SUMMARY, Saved
-from gpkit.numerics.arrays import Flags, Floats, Texts
+from gpkit.numerics.arrays import Floats, Texts
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.outputs import with_suffix
 from gpkit.runtime.progress import log
@@ -111,7 +111,12 @@ def read_roll(options: SelectOptions, run: Run) -> Roll:
     sex = _sexes(attributes, ids, options)
     own = values.at(ids, list(weights))
     if base.parts:
-        own -= _base_means(values, list(weights), base, attributes, column, population, run)
+        in_base = base.apply(attributes, values.ids)[0]
+        members = values.ids[in_base]
+        lines = _populations(values, attributes, column, values.ids)[in_base]
+        for name in levels_of(population)[0] if column else [""]:
+            own[population == name] -= _base_mean(values, members[lines == name], list(weights), name, run)
+        own[(population == "") if column else []] = np.nan
     note = texts([""] * len(ids))
     note[(sex == "") if sex is not None else []] = "no sex"
     note[(population == "") if column else []] = "no population"
@@ -179,27 +184,16 @@ def _sexes(attributes: Attributes, ids: Texts, options: SelectOptions) -> Texts 
     return texts(SEXES[label.casefold()] for label in attributes.labels(column, ids))
 
 
-def _base_means(
-    values: BreedingValues,
-    traits: list[str],
-    base: Rules,
-    attributes: Attributes,
-    column: str | None,
-    population: Texts,
-    run: Run,
+def _base_mean(
+    values: BreedingValues, members: Texts, traits: list[str], population: str, run: Run
 ) -> Floats:
-    """For each candidate, those of the base animals in its population."""
-    gebv, of_all = values.at(values.ids, traits), _populations(values, attributes, column, values.ids)
-    in_base: Flags = base.apply(attributes, values.ids)[0] & ~np.isnan(gebv).any(axis=1)
-    means, run.summary["base_group"] = np.full((len(population), len(traits)), np.nan), []
-    for name in levels_of(population)[0] if column else [""]:
-        if not (members := in_base & (of_all == name)).any():
-            raise InputError(f"--base-group has no animal with values{within(name)}. Choose a wider one.")
-        means[population == name] = mean = gebv[members].mean(axis=0)
-        run.summary["base_group"].append(
-            {"population": name, "animals": members.sum(), "means": dict(zip(traits, mean, strict=True))}
-        )
-    return means
+    gebv = values.at(members, traits)
+    if not len(gebv := gebv[~np.isnan(gebv).any(axis=1)]):
+        raise InputError(f"--base-group has no animal with values{within(population)}. Choose a wider one.")
+    mean = gebv.mean(axis=0)
+    row = {"population": population, "animals": len(gebv), "means": dict(zip(traits, mean, strict=True))}
+    run.summary.setdefault("base_group", []).append(row)
+    return mean
 
 
 def _families(

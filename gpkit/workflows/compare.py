@@ -249,7 +249,7 @@ def _publish(results: dict[str, Any], failures: list[str], by_population: bool, 
     agreement, movers = results["agreement"], results["movers"]
     run.show(Overview("Old and new", {name: agreement[name] for name in SHOWN if name in agreement}))
     biggest = np.argsort(-np.abs(movers["change_sd"]), kind="stable")[:5]
-    names = ("id", "trait", "old", "new", "what_changed")
+    names = ("id", "trait", "old", "new", "change_sd", "what_changed")
     run.show(Overview("Biggest movers", {name: movers[name][biggest] for name in names}))
     if failures:
         count, page = run.summary["comparison"]["checks"], with_suffix(run.outputs.prefix, PAGE)

@@ -23,10 +23,11 @@ from gpkit.reports import fits as reports
 from gpkit.reports import tables
 from gpkit.reports.overview import NOT_INHERITED, Overview, best_animals, fit_overview
 from gpkit.runtime.progress import log, step
+from gpkit.workflows.model_settings import models_of
 from gpkit.workflows.options.models import FitOptions
-from gpkit.workflows.routes import announce, show_plans
+from gpkit.workflows.routes import planned, show_plans
 from gpkit.workflows.run import Run
-from gpkit.workflows.study import Study, models_of, read_study
+from gpkit.workflows.study import Study, read_study
 
 TABLES = ("gebv", "levels", "variances", "parameters", "fixed", "random", "effects", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), ".model")
@@ -62,9 +63,9 @@ def work(options: FitOptions, run: Run) -> None:
     model = replace(model, label=options.name or model.label)
     study = read_study(options, run, [model])
     if options.dry_run:
-        return show_plans(study, [model], run)
-    announce(study, [model], run)
-    cohort, results = study.cohort, _evaluated(study.evaluator(model), study)
+        return show_plans(study, {model: study.given}, run)
+    study = planned(study, {model: study.given}, run)
+    cohort, results = study.cohort, _evaluated(study.evaluator(model, study.given), study)
     targets, values = results.targets, Values.stacked(results.values)
     counts = {own.trait: np.bincount(own.animal, minlength=len(cohort.ids)) for own in study.traits}
     gebv = {trait: in_own_level(targets, values.gebv, trait, cohort.animals.population) for trait in counts}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpkit.analysis.planning import DENSE_PRODUCTS, Route, block_seconds, reading_seconds
+from gpkit.analysis.relations import core_bytes, kernel_bytes
 from gpkit.model.spec import Model
 from gpkit.relationships.genomic import Genomic
 from gpkit.relationships.tiles import LEAST_ROWS, TILE, Tiles, band_bytes, part_rows
@@ -59,10 +60,12 @@ class GrmPlan:
     def _in_memory(self) -> Route:
         genomic, named = self._genomic, self.model.named
         copies = 2 if genomic and not genomic.coded.calls.complete else 1
-        memory = self.cohort.held_bytes + (44 if named.form else 8 * copies) * self.animals**2
+        memory = self.cohort.held_bytes + (
+            kernel_bytes(self.animals) if named.form else 8 * copies * self.animals**2
+        )
         cubes = self.animals**3 / 2 * self.options.inverse
         if genomic and named.relationship == "single-step":
-            memory, cubes = max(memory, 36 * len(genomic) ** 2), cubes + len(genomic) ** 3
+            memory, cubes = max(memory, core_bytes(len(genomic))), cubes + len(genomic) ** 3
         seconds = self._seconds(1) + cubes / DENSE_PRODUCTS
         return Route("in memory", memory, seconds, obstacle="has no --part" if self.options.part else "")
 

@@ -104,11 +104,8 @@ def _on_one_pedigree(
         )
     pedigree = (earlier.joined(later) if later else earlier).with_founders(ids)
     wanted = positions(np.concatenate([ids, earlier.ids[stored.places]]), pedigree.ids)
-    kept = np.flatnonzero(pedigree.ancestry(wanted))
-    ancestry, places = (
-        Ancestry.of(pedigree.select(kept), stored.ancestry.inbreeding),
-        np.searchsorted(kept, wanted),
-    )
+    kept, places = pedigree.pruned(wanted)
+    ancestry = Ancestry.of(pedigree.select(kept), stored.ancestry.inbreeding)
     training = replace(stored, ancestry=ancestry, places=places[len(ids) :])
     if isinstance(training, Blended):
         run.summary["indirect"] = True

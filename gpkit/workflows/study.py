@@ -1,35 +1,28 @@
 """What fit and validate both start from: the cohort, and each trait's records matched to it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpkit.analysis.evaluator import Evaluator
-from gpkit.analysis.planning import Planner
+from gpkit.analysis.planning import FITTING, Planner, Purpose
 from gpkit.analysis.relations import Relations
-from gpkit.data.labels import among, texts
-from gpkit.data.records import Attributes, Records
+from gpkit.data.labels import among
+from gpkit.data.records import Records
 from gpkit.formats.variances import read_variances
 from gpkit.model.observations import Animals, Observations, match_records, observe
-from gpkit.model.spec import AUTO, MATRIX_FREE, Effects, Model
+from gpkit.model.spec import AUTO, Effects, Model
 from gpkit.model.variances import Given
-from gpkit.numerics.arrays import Floats, Integers, Texts
-from gpkit.reports.overview import Overview
-from gpkit.reports.tables import from_rows
+from gpkit.numerics.arrays import Floats, Integers
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 from gpkit.solvers.system import Method
 from gpkit.workflows import inputs
-from gpkit.workflows.cohort import Cohort, genomic_cohort, stored_cohort
-from gpkit.workflows.kernel_settings import kernel_models
-from gpkit.workflows.options.models import KernelOptions, RecordOptions
-from gpkit.workflows.options.validation import ValidateOptions
-from gpkit.workflows.pedigree_cohort import widened
+from gpkit.workflows.cohort import Cohort
+from gpkit.workflows.options.models import RecordOptions
+from gpkit.workflows.relating import related_animals
 from gpkit.workflows.run import Run
-from gpkit.workflows.settings import flag
 
-POOR_SLOPE = 0.5  # of G on A22. Unlike their correlation, it does not fall where few animals are related
 POPULATION_NAMES = ("population", "breed", "line", "strain")
 
 
@@ -42,95 +35,35 @@ class Study:
     traits: list[Observations]
     truths: dict[str, Floats]  # by trait, for each animal
     given: Given | None
+    purpose: Purpose = FITTING
 
-    def evaluator(self, model: Model, reliabilities: bool = True) -> Evaluator:
-        route, population = self.planner(model).chosen(self.solver(model)), self.cohort.animals.population
-        method = replace(self._method(model), reliabilities=reliabilities, needed_bytes=route.memory)
-        return Evaluator(
-            model, self.relations, population, self.traits, method, route.core_size, self.options.seed
-        )
-
-    def planner(self, model: Model, rounds: int = 1) -> Planner:
-        loo = isinstance(self.options, ValidateOptions) and self.options.loo
-        return Planner(model, self.relations, self.traits, self._method(model), not self.given, rounds, loo)
-
-    def solver(self, model: Model) -> str:
-        """Models without markers have only their own."""
-        return self.options.solver if model.named.relationship not in (None, "pedigree") else AUTO
-
-    def _method(self, model: Model) -> Method:
-        return Method(
+    def planner(self, model: Model, given: Given | None) -> Planner:
+        method = Method(
             iterations=self.options.max_iterations,
             held_bytes=self.cohort.held_bytes,
-            reliabilities=not isinstance(self.options, ValidateOptions),
+            reliabilities=self.purpose.reliabilities,
             gxe=model.gxe,
         )
+        solver = self.options.solver if model.named.on_markers else AUTO  # the others have only their own
+        return Planner(model, self.relations, self.traits, method, self.purpose, solver, reml=not given)
 
+    def evaluator(self, model: Model, given: Given | None) -> Evaluator:
+        planner, population = self.planner(model, given), self.cohort.animals.population
+        method = replace(planner.method, needed_bytes=planner.chosen.memory)
+        core_size, seed = planner.chosen.core_size, self.options.seed
+        return Evaluator(model, self.relations, population, self.traits, method, core_size, seed)
 
-def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
-    if options.kind == "dominance":
-        raise InputError(
-            "Dominance is not inherited, so --kind dominance gives no breeding values. Give --dominance."
-        )
-    if options.by_population and not options.population:
-        raise InputError("--by-population needs --population COLUMN.")
-    models = kernel_models(names, options)
-    on_pedigree = [own.label for own in models if own.named.on_pedigree]
-    if on_pedigree and options.polygenic in ("family", "pedigree"):
-        raise InputError(
-            f"{on_pedigree[0]} holds the pedigree already. Drop --polygenic {options.polygenic}."
-        )
-    if options.unknown_parents and not on_pedigree:
-        raise InputError("--unknown-parents is for pblup and ssgblup.")
-    if options.maternal and not all(own.named.relationship for own in models):
-        raise InputError("--maternal acts through the model's relationship, and independent has none.")
-    if options.dominance and on_pedigree:
-        raise InputError(
-            f"--dominance needs every animal's genotypes, so it does not go with {on_pedigree[0]}."
-        )
-    _check_trial(options, models)
-    if (
-        options.pedigree
-        and not (options.geno or options.bfile or options.grm)
-        and "model" not in options.given
-    ):
-        raise InputError("Give the genotypes with --geno FILE, or --model pblup for the pedigree alone.")
-    users = [*on_pedigree, *["--maternal"] * options.maternal]
-    users += [f"--polygenic {options.polygenic}"] * (options.polygenic in ("family", "pedigree"))
-    if users and not options.pedigree:
-        raise InputError(f"{users[0]} needs the parents. Give them with --pedigree.")
-    if options.pedigree and not users and not getattr(options, "group", None):
-        log.warning("%s does not use the pedigree. --model ssgblup does.", models[0].label)
-    polygenic = options.polygenic or ("independent" if options.error_variance else "none")
-    return [
-        replace(
-            model,
-            joint=options.joint or model.named.joint,
-            by_population=options.by_population
-            or (model.named.joint and bool(options.population) and not options.environment),
-            polygenic=None if polygenic == "none" else polygenic,
-            maternal=options.maternal,
-            dominance=options.dominance,
-            gxe=options.gxe if options.environment else None,
-            unknown_parents=bool(options.unknown_parents) and model.named.on_pedigree,
-        )
-        for model in models
-    ]
-
-
-def _check_trial(options: RecordOptions, models: list[Model]) -> None:
-    if not options.environment:
-        if "gxe" in options.given:
-            raise InputError("--gxe needs --environment COLUMN.")
-        return
-    for name in ("by_population", "maternal", "unknown_parents"):
-        if getattr(options, name):
-            raise InputError(f"--environment does not go with {flag(name)}.")
-    if not all(own.named.relationship for own in models):
-        raise InputError("--environment needs a model with a relationship, and independent has none.")
-    joint = options.joint or any(own.named.joint for own in models)
-    if joint and len(options.trait) > 1 and options.gxe != "unstructured":
-        raise InputError("Several traits of a trial are fitted together only with --gxe unstructured.")
+    def variances_for(self, models: list[Model]) -> dict[Model, Given | None]:
+        """--variances go to the models that they were meant for. If to none, the fits say what they lack."""
+        if not self.given or len(models) == 1:
+            return dict.fromkeys(models, self.given)
+        population, users = self.cohort.animals.population, []
+        for model in models:  # groups of unknown parents have no variance, and would need the relationships
+            own = Evaluator(
+                replace(model, unknown_parents=False), self.relations, population, self.traits, Method()
+            )
+            users += [model] * own.can_use(self.given)
+        return {model: self.given if model in users or not users else None for model in models}
 
 
 def read_study(
@@ -160,13 +93,7 @@ def read_study(
     }
     pairs = zip(names, options.truth, strict=False)
     truths = {name: records.attributes.numbers(column, cohort.ids) for name, column in pairs}
-    study = Study(options, records, cohort, relations, traits, truths, given)
-    single_step = next((own for own in models if own.named.relationship == "single-step"), None)
-    if single_step and not options.dry_run:
-        route = study.planner(single_step).chosen(options.solver)
-        study = replace(study, relations=replace(relations, matrix_free=route.solver == MATRIX_FREE))
-        report_agreement(study.relations, run)
-    return study
+    return Study(options, records, cohort, relations, traits, truths, given)
 
 
 def _warn_of_populations(options: RecordOptions, records: Records, run: Run) -> None:
@@ -195,44 +122,6 @@ def _with_checks(animals: Animals, recorded: Integers, genotyped: int, run: Run)
     return Animals(animals.ids, np.where(animals.population == "", animals.population[0], animals.population))
 
 
-def related_animals(
-    options: KernelOptions, run: Run, models: list[Model], attributes: Attributes, recorded: Texts
-) -> tuple[Cohort, Relations]:
-    """Models on the pedigree cover all its animals; the others cover the genotyped ones."""
-    needs_markers = any(own.named.relationship not in (None, "pedigree") for own in models)
-    genotyped = None
-    if isinstance(options, RecordOptions) and options.grm:
-        genotyped = stored_cohort(options, run, attributes)
-    elif needs_markers or options.geno or options.bfile:
-        genotyped = genomic_cohort(options, run, attributes)
-    if genotyped and not any(own.named.on_pedigree for own in models):
-        cohort, pedigree = genotyped, inputs.pedigree_of(options, run, genotyped.ids)
-        if any(own.gxe for own in models):
-            cohort = widened(genotyped, None, recorded, attributes, options, run)
-    else:
-        known = texts(dict.fromkeys([*(genotyped.ids if genotyped else ()), *recorded]))
-        pedigree = inputs.pedigree_of(options, run, known)
-        cohort = widened(genotyped, pedigree, recorded, attributes, options, run)
-    column = options.unknown_parents if isinstance(options, RecordOptions) else None
-    groups = None
-    if column and options.pedigree:
-        groups = inputs.parent_groups(column, attributes, cohort.ids, options)
-    settings = (not options.no_inbreeding, options.pedigree_weight, groups)
-    relations = Relations(
-        cohort.ids, cohort.group, cohort.relationship, pedigree, cohort.whole_scale, *settings
-    )
-    return cohort, relations
-
-
-def report_agreement(relations: Relations, run: Run) -> None:
-    assert relations.single_step.core
-    rows = run.summary["agreement"] = relations.single_step.core.agreement
-    note = "The slope of G on A22 should be near 1. The last two columns are their correlations."
-    run.show(Overview("Genotypes and pedigree", from_rows(rows, list(rows[0])), note))
-    if poor := [own["population"] for own in rows if float(own["slope"]) < POOR_SLOPE]:  # type: ignore[arg-type]
-        log.warning("G and A22 hardly agree in %s. Check the IDs and parents with gpkit qc.", some(poor))
-
-
 def _effects(trait: str, traits: list[str], options: RecordOptions, records: Records) -> Effects:
     """A term that is written TRAIT=COLUMN belongs to that trait alone."""
     population = options.population and records.spelled(options.population)
@@ -252,14 +141,14 @@ def _effects(trait: str, traits: list[str], options: RecordOptions, records: Rec
     implied = {name.casefold() for name in (population, options.environment) if name}
     fixed = tuple(term for term in own(options.fixed) if term.casefold() not in implied)
     return Effects(
-        fixed,
-        own(options.covariate),
-        own(options.random),
-        options.weights,
-        options.error_variance,
-        population,
-        options.keep_outliers,
-        options.environment,
+        fixed=fixed,
+        covariates=own(options.covariate),
+        random=own(options.random),
+        weights=options.weights,
+        error_variance=options.error_variance,
+        population=population,
+        keep_outliers=options.keep_outliers,
+        environment=options.environment,
     )
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from gpkit.analysis import schemes
 from gpkit.analysis.evaluator import Evaluator
+from gpkit.analysis.planning import Purpose
 from gpkit.analysis.schemes import ALL, Fold
 from gpkit.analysis.scores import Cell, all_scored, correlation, lr_statistics
-from gpkit.analysis.validation import LEAVE_ONE_OUT, Key, Predicted, Trial, Yardstick
+from gpkit.analysis.validation import LEAVE_ONE_OUT, Key, ModelRun, Predicted, Yardstick
 from gpkit.data.labels import levels_of
 from gpkit.model.result import Fit
 from gpkit.model.spec import GXE, MODELS, Model
@@ -23,10 +24,11 @@ from gpkit.reports.metrics import MEAN, Row
 from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log, muted, step
+from gpkit.workflows.model_settings import models_of
 from gpkit.workflows.options.validation import ValidateOptions
-from gpkit.workflows.routes import announce, show_plans
+from gpkit.workflows.routes import planned, show_plans
 from gpkit.workflows.run import PAGE, Run
-from gpkit.workflows.study import Study, models_of, read_study
+from gpkit.workflows.study import Study, read_study
 
 TABLES = ("metrics", "predictions", "comparison", "criteria", "parameters", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), PAGE)
@@ -35,18 +37,21 @@ CONFOUNDED = 0.25  # of the predictions' variance
 
 
 @dataclass(frozen=True)
-class Trials:
-    """What the fits of a validation leave."""
+class Outcome:
+    """What is kept of one model's fits."""
 
-    study: Study
-    models: list[Model]
-    folds: list[Fold]
-    yardsticks: dict[str, list[Yardstick]]  # by trait
-    predictions: list[dict[Key, Predicted]]  # for each model
-    covered: int  # the first animals, which every model predicts, and which alone are scored
+    predictions: dict[Key, Predicted]
     criteria: list[Row]
     parameters: list[tuple[object, ...]]
-    at_given: list[str]  # the models that took --variances
+
+
+@dataclass(frozen=True)
+class Validation:
+    study: Study
+    folds: list[Fold]
+    yardsticks: dict[str, list[Yardstick]]  # by trait
+    outcomes: dict[Model, Outcome]
+    covered: int  # the first animals, which every model predicts, and which alone are scored
 
 
 def work(options: ValidateOptions, run: Run) -> None:
@@ -68,17 +73,30 @@ def work(options: ValidateOptions, run: Run) -> None:
     sets = schemes.training_sets(options.training, study.cohort.animals.population, recorded)
     unplaced = checks & (study.cohort.animals.population == "")
     sets = [replace(own, members=own.members | unplaced) for own in sets]
-    rounds = len(folds) * len(sets) + 1
+    purpose = Purpose(reliabilities=False, rounds=len(folds) * len(sets) + 1, leave_one_out=options.loo)
+    study, variances = replace(study, purpose=purpose), study.variances_for(models)
     if options.dry_run:
-        return show_plans(study, models, run, rounds)
-    announce(study, models, run, rounds)
+        return show_plans(study, variances, run)
+    study = planned(study, variances, run)
     log.info("Validating by %s", scheme)
-    trials = _fitted(study, models, folds, sets)
+    run.summary["validation"] = {
+        "scheme": scheme,
+        "models": [own.label for own in models],
+        "not_additive": [own.label for own in models if not own.scored_is_additive],
+        "at_given_variances": [own.label for own in models if variances[own]],
+        "training": [own.name for own in sets],
+    }
+    _report(_fitted(study, variances, folds, sets), sets, options, run)
 
+
+def _report(
+    validation: Validation, sets: list[schemes.TrainingSet], options: ValidateOptions, run: Run
+) -> None:
+    study, folds = validation.study, validation.folds
     rows, pairs, predictions = list[Row](), list[Row](), list[Row]()
     with step("Bootstrap", len(study.traits) * len(sets)) as advance:
-        for trait, training in product(trials.yardsticks, sets):
-            own_rows, own_pairs, table = _scores(trials, trait, training.name, options)
+        for trait, training in product(validation.yardsticks, sets):
+            own_rows, own_pairs, table = _scores(validation, trait, training.name, options)
             rows, pairs, predictions = rows + own_rows, pairs + own_pairs, predictions + table
             advance()
     overall = {"training": sets[-1].name, "population": ALL, "fold": MEAN, "environment": ALL}
@@ -91,31 +109,30 @@ def work(options: ValidateOptions, run: Run) -> None:
             trait + f", trained on {sets[-1].name}" * bool(options.training),
             *([row for row in own if row["trait"] == trait] for own in (means, compared)),
         )
-        + _confounding(trials, trait, sets[-1].name)
-        for trait in trials.yardsticks
+        + _confounding(validation, trait, sets[-1].name)
+        for trait in validation.yardsticks
     }
-    run.summary["validation"] = {
-        "scheme": scheme,
-        "models": [own.label for own in models],
-        "not_additive": [own.label for own in models if not own.scored_is_additive],
-        "at_given_variances": trials.at_given,
-        "training": [own.name for own in sets],
-        "held_out": int(np.any([fold.held for fold in folds], axis=0)[: trials.covered].sum()),
+    run.summary["validation"] |= {
+        "held_out": int(np.any([fold.held for fold in folds], axis=0)[: validation.covered].sum()),
         "h2": {
             trait: np.mean([own.h2(np.ones(1, int)) for own in each])
-            for trait, each in trials.yardsticks.items()
+            for trait, each in validation.yardsticks.items()
         },
         "verdicts": verdicts,
     }
     run.write("predictions", tables.stacked(predictions))
     run.write("comparison", tables.from_rows(pairs, metrics.COMPARISON_COLUMNS))
-    run.write("criteria", tables.from_rows(trials.criteria, list(trials.criteria[0])))
-    run.write("parameters", tables.by_column(trials.parameters, ("model", *PARAMETER_COLUMNS)))
+    criteria = [row for own in validation.outcomes.values() for row in own.criteria]
+    parameters = [row for own in validation.outcomes.values() for row in own.parameters]
+    run.write("criteria", tables.from_rows(criteria, list(criteria[0])))
+    run.write("parameters", tables.by_column(parameters, ("model", *PARAMETER_COLUMNS)))
     run.write_findings()
     run.write(
-        "metrics", tables.from_rows(rows, (*metrics.METRIC_COLUMNS, *["environment"] * bool(environments)))
+        "metrics",
+        tables.from_rows(rows, (*metrics.METRIC_COLUMNS, *["environment"] * bool(options.environment))),
     )
     run.write_page()
+    scheme = run.summary["validation"]["scheme"]
     shown = ("trait", "model", "n", "correlation", "correlation_se", "accuracy", "slope")
     run.show(
         Overview(f"Validation by {scheme}", tables.from_rows(means, shown), "\n".join(verdicts.values()))
@@ -171,55 +188,48 @@ def _groups(column: str, study: Study) -> Texts:
     return study.records.attributes.labels(column, ids)
 
 
-def _fitted(study: Study, models: list[Model], folds: list[Fold], sets: list[schemes.TrainingSet]) -> Trials:
-    at_given = [own.label for own in models if study.given and study.evaluator(own).can_use(study.given)]
-    if study.given and not at_given:
-        at_given = [own.label for own in models]  # so that the fit says what the file lacks
+def _fitted(
+    study: Study, variances: dict[Model, Given | None], folds: list[Fold], sets: list[schemes.TrainingSet]
+) -> Validation:
+    plain, covered = _plain_model(study, list(variances)), min(map(study.relations.covered, variances))
+    outcomes, yardsticks = {}, None
+    with step("Validation", len(variances) * len(folds) * len(sets)) as advance:
+        for model, given in sorted(variances.items(), key=lambda own: own[0] != plain):
+            log.info("Validating %s%s", model.label, " at the given variances" * bool(given))
+            own = ModelRun(study.evaluator(model, given), given, advance, covered)
+            own.run(folds, sets)
+            on_all_records = len(folds) > 1 or (
+                folds[0].name == LEAVE_ONE_OUT and own.has_all_lines(sets[-1])
+            )
+            fits = _on_all_records(own.evaluator, given) if len(folds) > 1 else own.fullest
+            outcomes[model] = Outcome(
+                own.predictions,
+                criteria=[metrics.criterion_row(fit, model.label) for fit in fits],
+                parameters=[(model.label, *row) for fit in fits for row in parameter_rows(fit, given)],
+            )
+            if model == plain:
+                yardsticks = fits if on_all_records else _on_all_records(own.evaluator, given)
+            del own
+        yardsticks = yardsticks or _yardsticks(study, plain)
+    by_trait = {fit.traits[0]: [Yardstick(fit, own) for own in fit.responses] for fit in yardsticks}
+    return Validation(study, folds, by_trait, {own: outcomes[own] for own in variances}, covered)
+
+
+def _plain_model(study: Study, models: list[Model]) -> Model:
+    """The additive model whose fit to all records corrects them for fixed effects, and gives h2."""
     name = "pblup" if any(own.named.on_pedigree for own in models) or not study.relations.genomic else "gblup"
     name = name if study.relations.genomic or study.relations.pedigree else "independent"
     plain = Model(name, MODELS[name], polygenic="independent" if study.options.error_variance else None)
     plain = replace(plain, gxe=GXE[0] if study.options.environment else None)
-    if not study.planner(plain).best(study.solver(plain)):  # the matrix-free solver has no polygenic part
-        plain = replace(plain, polygenic=None)
-    covered = min(map(study.relations.covered, models))
-    predictions, criteria, parameters, yardsticks = {}, {}, {}, None
-    with step("Validation", len(models) * len(folds) * len(sets)) as advance:
-        for model in sorted(models, key=lambda own: own != plain):
-            log.info("Validating %s%s", model.label, " at the given variances" * (model.label in at_given))
-            given = study.given if model.label in at_given else None
-            trial = Trial(study.evaluator(model, reliabilities=False), given, advance, covered)
-            trial.run(folds, sets)
-            on_all_records = len(folds) > 1 or (
-                folds[0].name == LEAVE_ONE_OUT and trial.has_all_lines(sets[-1])
-            )
-            fits = _on_all_records(trial.evaluator, given) if len(folds) > 1 else trial.fullest
-            predictions[model] = trial.predictions
-            criteria[model] = [metrics.criterion_row(fit, model.label) for fit in fits]
-            parameters[model] = [(model.label, *row) for fit in fits for row in parameter_rows(fit, given)]
-            if model == plain:
-                yardsticks = fits if on_all_records else _on_all_records(trial.evaluator, given)
-            del trial
-        yardsticks = yardsticks or _yardsticks(study, plain)
-    by_trait = {fit.traits[0]: [Yardstick(fit, own) for own in fit.responses] for fit in yardsticks}
-    return Trials(
-        study,
-        models,
-        folds,
-        by_trait,
-        [predictions[own] for own in models],
-        covered,
-        [row for own in models for row in criteria[own]],
-        [row for own in models for row in parameters[own]],
-        at_given,
-    )
+    # The matrix-free solver has no polygenic part.
+    return plain if study.planner(plain, study.given).best else replace(plain, polygenic=None)
 
 
 def _yardsticks(study: Study, plain: Model) -> list[Fit]:
-    evaluator = study.evaluator(plain, reliabilities=False)
     if study.given and plain.named.on_pedigree:  # a pedigree may be too large for REML
         with suppress(InputError):
-            return _on_all_records(evaluator, study.given)
-    return _on_all_records(evaluator, None)
+            return _on_all_records(study.evaluator(plain, study.given), study.given)
+    return _on_all_records(study.evaluator(plain, None), None)
 
 
 def _on_all_records(evaluator: Evaluator, given: Given | None) -> list[Fit]:
@@ -231,10 +241,10 @@ def _on_all_records(evaluator: Evaluator, given: Given | None) -> list[Fit]:
         ]
 
 
-def _confounding(trials: Trials, trait: str, training: str) -> str:
+def _confounding(validation: Validation, trait: str, training: str) -> str:
     """Between the levels of a fixed factor, corrected records hold only the additive fit's own values."""
-    cells = [cell for cell, _ in _cells(trials, trait, training)]
-    shares = trials.yardsticks[trait][0].shares_between_levels(cells)
+    cells = [cell for cell, _ in _cells(validation, trait, training)]
+    shares = validation.yardsticks[trait][0].shares_between_levels(cells)
     return "".join(
         f" The predictions differ much by {name}, a fixed effect, which flatters these figures: "
         f"give --population {name} in its place."
@@ -244,11 +254,11 @@ def _confounding(trials: Trials, trait: str, training: str) -> str:
 
 
 def _scores(
-    trials: Trials, trait: str, training: str, options: ValidateOptions
+    validation: Validation, trait: str, training: str, options: ValidateOptions
 ) -> tuple[list[Row], list[Row], list[Row]]:
     """The rows of the metrics and the comparisons, and the tables of predictions."""
-    names, rng = [own.label for own in trials.models], np.random.default_rng([options.seed, 1])
-    parts = list(_cells(trials, trait, training))
+    names, rng = [own.label for own in validation.outcomes], np.random.default_rng([options.seed, 1])
+    parts = list(_cells(validation, trait, training))
     if not parts:
         raise InputError(f"No held-out animal has a record of {trait}.")
     cells = all_scored([cell for cell, _ in parts], options.bootstrap, rng)
@@ -257,33 +267,34 @@ def _scores(
         further = [own[place] for _, own in parts]
         rows += [{"model": name, **where, **row} for row in metrics.metric_rows(cells, place, further)]
         for cell, _ in parts:
-            table = {"id": trials.study.cohort.ids[cell.animals], "model": name, **where}
+            table = {"id": validation.study.cohort.ids[cell.animals], "model": name, **where}
             table |= {"population": cell.population, "fold": cell.fold}
             table |= {"observed": cell.observed, "predicted": cell.predicted[place]}
             predictions.append(table | ({"environment": cell.environment} if cell.environment else {}))
     return rows, [where | row for row in metrics.comparison_rows(cells, names)], predictions
 
 
-def _cells(trials: Trials, trait: str, training: str) -> Iterator[tuple[Cell, list[Row]]]:
+def _cells(validation: Validation, trait: str, training: str) -> Iterator[tuple[Cell, list[Row]]]:
     """Each with every model's figures that need more than the cell holds."""
-    study = trials.study
+    study = validation.study
     population, truth = study.cohort.animals.population, study.truths.get(trait)
     names = levels_of(population)[0].tolist() or [""]
-    for name, yardstick, fold in product(names, trials.yardsticks[trait], trials.folds):
+    predictions = [own.predictions for own in validation.outcomes.values()]
+    for name, yardstick, fold in product(names, validation.yardsticks[trait], validation.folds):
         animals, observed, records = yardstick.observed(fold)
-        own = np.flatnonzero((population[animals] == name) & (animals < trials.covered))
+        own = np.flatnonzero((population[animals] == name) & (animals < validation.covered))
         if not len(own):
             continue
         own, response = own[np.argsort(study.cohort.ids[animals[own]])], yardstick.response.observations
         places, h2 = np.searchsorted(np.flatnonzero(fold.held), animals[own]), yardstick.h2(records[own])
         found = [  # an environment that did not train gets the mean over those that did
             each.get((response.name, training, fold.name)) or each[trait, training, fold.name]
-            for each in trials.predictions
+            for each in predictions
         ]
         table = np.array([each.values[places] for each in found])
         cell = Cell(name or ALL, fold.name, fold.repeat, observed[own], table, animals[own], response.level)
         further = []
-        for model, predicted, values in zip(trials.models, found, table, strict=True):
+        for model, predicted, values in zip(validation.outcomes, found, table, strict=True):
             row: Row = {"note": predicted.why_none}
             if model.scored_is_additive and h2 > 0:
                 row["accuracy"] = correlation(values, cell.observed) / np.sqrt(h2)

@@ -7,6 +7,7 @@ is that the line has no allele which both parents lack.
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtrc
@@ -107,7 +108,7 @@ def true_parents(
     confirmed = np.full(serves.shape, -1)
     confirmed[parentage.child[passed], parentage.role[passed]] = parentage.parent[passed]
     child, role = parentage.child[rows], parentage.role[rows]
-    row, candidate = _shortlists(panel, child, role, serves, confirmed, original, tolerated)
+    row, candidate = _shortlists(panel, child, role, _Known(serves, confirmed, original), tolerated)
     fits = Tests(*pairs.counted(panel.calls, pairs.opposite, child[row], candidate), tolerated).convincing
     # With the other parent, a candidate must explain all alleles. The animal's own offspring and sibs do not.
     mate = confirmed[child, 1 - role][row]
@@ -130,17 +131,19 @@ def true_parents(
     return found
 
 
+class _Known(NamedTuple):
+    """Of each animal."""
+
+    serves: Flags
+    confirmed: Integers  # its sire and dam if they passed their tests, else -1
+    original: Integers
+
+
 def _shortlists(
-    panel: Panel,
-    child: Integers,
-    role: Integers,
-    serves: Flags,
-    confirmed: Integers,
-    original: Integers,
-    tolerated: float,
+    panel: Panel, child: Integers, role: Integers, known: _Known, tolerated: float
 ) -> tuple[Integers, Integers]:
     """Pairs of a place in `child` and an animal that is seldom its opposite homozygote."""
-    calls = panel.thinned(SEARCH_MARKERS).calls
+    calls, (serves, confirmed, original) = panel.thinned(SEARCH_MARKERS).calls, known
     masks = pairs.Masks.of(calls.packed)
     own, reverse = (
         pairs.indicators(calls, masks.none, masks.two),

@@ -10,7 +10,7 @@ from gpkit.numerics.arrays import Floats
 from gpkit.relationships.stored import Stored
 from gpkit.runtime.budget import require_memory
 from gpkit.solvers import system
-from gpkit.solvers.general import kronecker, separated
+from gpkit.solvers.general import kronecker, memory, separated
 from gpkit.solvers.general.assembly import Assembly
 from gpkit.solvers.general.records import RecordWhitening
 from gpkit.solvers.general.structure import structure_of
@@ -36,14 +36,14 @@ class DenseSystem(system.System[Factored]):
         self.separated = bool(structure and separated.separable(assembly.problem, structure.shared_factors))
         if self.separated:
             lines, largest = assembly.problem.terms[0].levels, max(map(len, assembly.recorded))
-            require_memory(held + 14 * size**2 * method.reliabilities + 80 * size * (lines + largest), job)
+            require_memory(held + memory.separated_bytes(size, lines + largest, method.reliabilities), job)
         elif kronecker.rotation_pays(assembly, method):
             animals = len(np.unique(assembly.places))
             cells = animals * len(assembly.responses)
-            require_memory(held + 32 * animals**2 + 48 * cells * (cells - size), job)
+            require_memory(held + memory.rotation_bytes(animals, cells, gaps=cells - size), job)
             self.rotation = kronecker.rotated(assembly)
         else:
-            require_memory(held + 18 * size**2, job)
+            require_memory(held + memory.record_space_bytes(size), job)
         self.problem = self.rotation.problem if self.rotation else assembly.problem
         cheap = size <= system.small(method.rough) or (
             bool(self.rotation) and self.problem.fixed.shape[1] < 200

@@ -63,7 +63,9 @@ def explained_of_records(factored: Factored) -> Floats | None:
     noise = variances[-1] + sum(variance * (z * z).sum(axis=1) for variance, z in terms)
     genetic = variances[0] * problem.loading**2
     explained = genetic * problem.genetic.diagonal() - noise + sum(parts)
-    explained -= np.square(variances[0] * problem.genetic_times(factored.fixed_part)).sum(axis=1)
+    fixed = factored.fixed_part
+    of_noise = variances[-1] * fixed + sum(variance * (z @ (z.T @ fixed)) for variance, z in terms)
+    explained -= np.square(factored.covariance_times_fixed_part() - of_noise).sum(axis=1)
     return explained / genetic
 
 

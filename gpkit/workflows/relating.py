@@ -1,0 +1,61 @@
+"""The animals that some models cover, with the relationships among them."""
+
+from gpkit.analysis.relations import Relations
+from gpkit.data.labels import texts
+from gpkit.data.records import Attributes
+from gpkit.model.spec import Model
+from gpkit.numerics.arrays import Texts
+from gpkit.reports.overview import Overview
+from gpkit.reports.tables import from_rows
+from gpkit.runtime.errors import some
+from gpkit.runtime.progress import log
+from gpkit.workflows import inputs
+from gpkit.workflows.cohort import Cohort, genomic_cohort, stored_cohort
+from gpkit.workflows.options.models import KernelOptions, RecordOptions
+from gpkit.workflows.pedigree_cohort import widened
+from gpkit.workflows.run import Run
+
+POOR_SLOPE = 0.5  # of G on A22. Unlike their correlation, it does not fall where few animals are related
+
+
+def related_animals(
+    options: KernelOptions, run: Run, models: list[Model], attributes: Attributes, recorded: Texts
+) -> tuple[Cohort, Relations]:
+    """Models on the pedigree cover all its animals; the others cover the genotyped ones."""
+    needs_markers = any(own.named.on_markers for own in models)
+    genotyped = None
+    if isinstance(options, RecordOptions) and options.grm:
+        genotyped = stored_cohort(options, run, attributes)
+    elif needs_markers or options.geno or options.bfile:
+        genotyped = genomic_cohort(options, run, attributes)
+    if genotyped and not any(own.named.on_pedigree for own in models):
+        cohort, pedigree = genotyped, inputs.pedigree_of(options, run, genotyped.ids)
+        if any(own.gxe for own in models):
+            cohort = widened(genotyped, None, recorded, attributes, options, run)
+    else:
+        known = texts(dict.fromkeys([*(genotyped.ids if genotyped else ()), *recorded]))
+        pedigree = inputs.pedigree_of(options, run, known)
+        cohort = widened(genotyped, pedigree, recorded, attributes, options, run)
+    column = options.unknown_parents if isinstance(options, RecordOptions) else None
+    groups = None
+    if column and options.pedigree:
+        groups = inputs.parent_groups(column, attributes, cohort.ids, options)
+    return cohort, Relations(
+        cohort.ids,
+        cohort.group,
+        cohort.relationship,
+        pedigree,
+        whole_scale=cohort.whole_scale,
+        inbreeding=not options.no_inbreeding,
+        pedigree_weight=options.pedigree_weight,
+        parent_groups=groups,
+    )
+
+
+def report_agreement(relations: Relations, run: Run) -> None:
+    assert relations.single_step.core
+    rows = run.summary["agreement"] = relations.single_step.core.agreement
+    note = "The slope of G on A22 should be near 1. The last two columns are their correlations."
+    run.show(Overview("Genotypes and pedigree", from_rows(rows, list(rows[0])), note))
+    if poor := [own["population"] for own in rows if float(own["slope"]) < POOR_SLOPE]:  # type: ignore[arg-type]
+        log.warning("G and A22 hardly agree in %s. Check the IDs and parents with gpkit qc.", some(poor))
