@@ -11,6 +11,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import gpkit
+from gpkit.analysis.layers import TRAIT_CORRELATION
 
 RESIDUALS = {"eggs": 9.0**2 * 0.6, "egg_weight": 4.0**2 * 0.45}  # as simulated
 FLOCK = {"markers": 15_000, "chromosomes": 10, "qtl": 500, "correlations": [1, 1, 1], "no_selection": True}
@@ -45,6 +46,8 @@ def figures(name, seed):
             error = row.estimate - variance / (variance + RESIDUALS[row.trait1])
         elif row.parameter == "genetic_correlation":
             error = row.estimate - truth.corr().iloc[0, 1]
+            covered = abs(row.estimate - TRAIT_CORRELATION) < 1.96 * row.se
+            found["genetic_correlation as simulated, coverage"].append(covered)
         else:
             continue
         found[f"{row.parameter}, error"].append(error)

@@ -5,6 +5,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,14 +42,25 @@ def confine():
     WORK.mkdir(exist_ok=True)
 
 
-def once(command):
+def once(command, refusable=False, patience=None):
+    """A Timing or, for a command that may be refused or stopped, the reason why there is none."""
     for cached in WORK.glob("~*"):  # JanusX would take its matrix and converted genotypes from an earlier run
         cached.unlink()
     with (WORK / "last.log").open("w") as log:
         start = time.perf_counter()
         process = subprocess.Popen(shlex.split(command), cwd=WORK, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
+        timer = threading.Timer(patience or threading.TIMEOUT_MAX, process.kill)
+        timer.start()
+        try:
+            _, status, usage = os.wait4(process.pid, 0)
+        finally:
+            timer.cancel()
         seconds = time.perf_counter() - start
+    if patience and seconds >= patience:
+        return f"over {patience:g} s"
+    last = (WORK / "last.log").read_text().strip().rpartition("\n")[2]
+    if refusable and (os.waitstatus_to_exitcode(status) == 2 or "InputError" in last):
+        return f"refused in {seconds:.1f} s: {last}"
     if status:
         sys.exit(f"{command} failed:\n{(WORK / 'last.log').read_text()}")
     return Timing(seconds, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20))

@@ -1,24 +1,34 @@
-"""gpkit on shapes that it was not tuned to, and through each interface. Prints Markdown tables."""
+"""Every command and model on shapes that gpkit was not tuned to, through each interface. Prints Markdown."""
 
 import argparse
 import shlex
+import shutil
 import sys
 import tempfile
+from dataclasses import dataclass, field
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import GPKIT, WORK, confine, gpkit, once, side_by_side, simulated
-from records import trait_records
+import yaml
+from harness import GPKIT, THREADS, WORK, confine, once, simulated
+from records import growth_records, trait_records
+
+from gpkit.model.spec import MODELS
+
+ARGUMENTS = {"predict": ["model"], "select": ["tables"], "blend": ["tables"], "compare": ["old", "new"]}
+ARGUMENTS["report"] = ["prefix"]
+INTERFACES = ("shell", "config", "Python")
 
 
 def wide():
     """500 x 2 million: a panel of 50,000, forty times over."""
     data = simulated("narrow", 500, 50_000)
-    if not (WORK / "wide.bim").exists():
+    if not (WORK / "wide.animals.tsv").exists():
         packed = (WORK / f"{data}.bed").read_bytes()
         (WORK / "wide.bed").write_bytes(packed[:3] + packed[3:] * 40)
-        for suffix in ("fam", "records.tsv"):
+        for suffix in ("fam", "records.tsv", "pedigree.tsv", "animals.tsv"):
             (WORK / f"wide.{suffix}").write_bytes((WORK / f"{data}.{suffix}").read_bytes())
         (WORK / "wide.bim").write_text(
             "".join(f"1\tm{own}\t0\t{own + 1}\tA\tG\n" for own in range(2_000_000))
@@ -60,107 +70,158 @@ def groups():
     table.assign(group=np.random.default_rng(1).permutation(len(table)) % 2000).to_csv(
         WORK / "groups.csv", index=False
     )
-    return f"--bfile {data} --pheno groups.csv --trait eggs --fixed group"
-
-
-def plain(data, ours="", theirs=""):
-    """Our arguments and JanusX's."""
-    records = f"{data}.records.tsv"
-    return f"--bfile {data} --pheno {records} {ours}", f"-bfile {data} -p {records} {theirs}"
+    return Shape(data, {"pheno": "groups.csv", "trait": "eggs", "fixed": "group"}, peer_fits=False)
 
 
 def many_traits():
     data = simulated("traits", 2500, 20_000)
-    records, traits = trait_records(data, 30), ",".join(f"t{own + 1}" for own in range(30))
-    return f"--bfile {data} --pheno {records} --trait {traits}", f"-bfile {data} -p {records}"
+    return Shape(data, {"pheno": trait_records(data, 30), "trait": ",".join(f"t{n + 1}" for n in range(30))})
+
+
+@dataclass
+class Shape:
+    data: str
+    records: dict = field(default_factory=dict)
+    suffix: str = "bed"
+    gaps: bool = False
+    peer_fits: bool = True  # JanusX has no fixed factors
+    threads: int = THREADS
+    compiled: bool = True
+
+    @property
+    def genotypes(self):
+        return {"geno": f"{self.data}.{self.suffix}"} | ({"no_qc": True} if self.gaps else {})
+
+    @property
+    def study(self):
+        return self.genotypes | {"pheno": f"{self.data}.records.tsv"} | self.records
+
+    @property
+    def pedigree(self):
+        return {"pedigree": f"{self.data}.pedigree.tsv"}
+
+    def timed(self, command, **limits):
+        with tempfile.TemporaryDirectory() as folder:
+            start = "" if self.compiled else f"env NUMBA_CACHE_DIR={folder} "
+            return once(start + "taskset -c 0 " * (self.threads == 1) + command, **limits)
+
+    def gpkit(self, name, options, interface="shell", **limits):
+        return self.timed(command_of(name, {"out": f"out/shape.{name}"} | options, interface), **limits)
 
 
 SHAPES = {
-    "200 x 10,000": lambda: plain(simulated("tiny", 200, 10_000)),
-    "500 x 2 million": lambda: plain(wide()),
-    "40,000 x 3,000": lambda: plain(simulated("tall", 40_000, 3000)),
-    "20% missing, 4,000 x 30,000": lambda: plain(
-        simulated("sparse", 4000, 30_000, "--missing-rate 0.2"), "--no-qc", "-geno 1"
-    ),
-    "dosages, VCF of 2,000 x 20,000": lambda: (
-        f"--geno {dosages()}.vcf --pheno imputed.records.tsv",
-        "-vcf imputed.vcf -p imputed.records.tsv",
-    ),
-    "inbred lines, 3,000 x 20,000": lambda: plain(inbred()),
-    "30 traits, 2,500 x 20,000": many_traits,
-    "2,000 groups, 8,000 x 20,000": lambda: (groups(), None),
+    "200 x 10,000": lambda: Shape(simulated("tiny", 200, 10_000)),
+    "500 x 2 million": lambda: Shape(wide()),
+    "40,000 x 3,000": lambda: Shape(simulated("tall", 40_000, 3000)),
+    "20% missing": lambda: Shape(simulated("sparse", 4000, 30_000, "--missing-rate 0.2"), gaps=True),
+    "dosages": lambda: Shape(dosages(), suffix="vcf"),
+    "inbred lines": lambda: Shape(inbred()),
+    "30 traits": many_traits,
+    "2,000 groups": groups,
+    "one thread": lambda: Shape(simulated("usual", 5000, 40_000), threads=1),
+    "first run": lambda: Shape(simulated("usual", 5000, 40_000), compiled=False),
 }
+
+
+def command_of(name, options, interface):
+    if interface == "Python":
+        return shlex.join(
+            [sys.executable, "-c", f"import gpkit; gpkit.{name.replace('-', '_')}(**{options!r})"]
+        )
+    if interface == "config":
+        (WORK / "job.yaml").write_text(yaml.safe_dump(options))
+        return shlex.join([GPKIT, name, "--config", "job.yaml"])
+    words = [GPKIT, name]
+    for key, value in options.items():
+        words += [] if key in ARGUMENTS.get(name, ()) else [f"--{key.replace('_', '-')}"]
+        words += [] if value is True else value if isinstance(value, list) else [str(value)]
+    return shlex.join(words)
 
 
 def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def beside(shape, ours, theirs):
-    own, *peer = side_by_side([ours, *filter(None, [theirs])], 1)
-    row(shape, own, *((peer[0], f"{peer[0].seconds / own.seconds:.1f}") if peer else ("", "")))
-
-
-def shapes(options):
-    row("fit", "gpkit", "JanusX", "ratio"), row(*["---"] * 4)
-    janusx = f"{options.janusx} gs -BLUP -maf 0 -o jx"
-    for shape, arguments in SHAPES.items():
-        if options.only in shape:
-            ours, theirs = arguments()
-            beside(shape, gpkit(f"fit {ours} --out out/shape"), theirs and f"{janusx} {theirs}")
-    ours, theirs = plain(simulated("usual", 5000, 40_000))
-    command = f"{shlex.quote(GPKIT)} fit {ours} --out out/shape"
-    if options.only in (shape := "one thread, 5,000 x 40,000"):
-        beside(shape, f"taskset -c 0 {command}", f"taskset -c 0 {janusx} {theirs} -t 1")
-    if options.only in (shape := "the first run, 5,000 x 40,000"):
-        with tempfile.TemporaryDirectory() as folder:
-            beside(shape, f"env NUMBA_CACHE_DIR={folder} {command}", f"{janusx} {theirs}")
-
-
-def interfaces(options):
-    data = simulated("barn", 1200, 10_000, "--ungenotyped 3000 --candidates 90")
-    files = {"geno": f"{data}.bed"}
-    records = files | {"pheno": f"{data}.pheno.tsv", "trait": "eggs", "population": "line"}
-    family = {"pedigree": f"{data}.pedigree.tsv"}
-    chosen = {"animals": f"{data}.animals.tsv", "candidates": "generation=5", "inbreeding_rate": 0.01}
+def peers(name, shape, options):
+    """The jobs that JanusX or PLINK 2 do too."""
+    source = f"-vcf {shape.data}.vcf" if shape.suffix == "vcf" else f"-bfile {shape.data}"
+    flags = f"{source} -maf 0 -t {shape.threads} -o jx" + " -geno 1" * shape.gaps
+    fit, grm = f"{options.janusx} gs -BLUP -p {shape.study['pheno']} {flags}", f"{options.janusx} grm {flags}"
+    plink = f"plink2 -{source}{' dosage=DS' * (shape.suffix == 'vcf')} --chr-set 30 --nonfounders"
+    plink += f" --threads {shape.threads} --make-rel cov bin4 --out out/plink"
     jobs = {
-        "qc": records | family,
-        "build-grm": files,
-        "fit": records | family | {"model": "ssgblup"},
-        "predict": {"model": "out/fit.model", "geno": f"{data}.candidates.bed"} | family,
-        "validate": records | {"model": "gblup,rbf", "holdout": "generation=5"},
-        "select": {"tables": "out/fit"} | chosen | family,
-        "compare": {"old": "out/fit", "new": "out/fit"},
-        "report": {"prefix": "out/fit"},
-    }
-    row("command", "shell", "config file", "Python"), row(*["---"] * 4)
-    for name, own in jobs.items():
-        own = own | {"out": f"out/{name}"}
-        (WORK / "job.yaml").write_text("".join(f"{key}: {value}\n" for key, value in own.items()))
-        arguments = {
-            "predict": ["model"],
-            "select": ["tables"],
-            "compare": ["old", "new"],
-            "report": ["prefix"],
-        }
-        flags = (
-            f"{value}" if key in arguments.get(name, ()) else f"--{key.replace('_', '-')} {value}"
-            for key, value in own.items()
+        "build-grm": (
+            shape.genotypes,
+            {"JanusX": grm} | ({"PLINK 2": plink} if shutil.which("plink2") else {}),
         )
-        call = f"import gpkit; gpkit.{name.replace('-', '_')}(**{own!r})"
-        commands = [f"{shlex.quote(GPKIT)} {name} {rest}" for rest in (" ".join(flags), "--config job.yaml")]
-        once(commands[0])
-        timings = side_by_side([*commands, shlex.join([sys.executable, "-c", call])], 3)
-        row(name, *(f"{own.seconds:.2f} s" for own in timings))
+    }
+    if shape.peer_fits:
+        jobs |= {"fit": (shape.study, {"JanusX": fit}), "validate": (shape.study, {"JanusX": f"{fit} -cv 5"})}
+    for job, (own, others) in jobs.items():
+        ours = shape.gpkit(job, own)
+        for peer, command in others.items():
+            theirs = shape.timed(command)
+            row(name, job, ours, peer, theirs, f"{theirs.seconds / ours.seconds:.1f}")
 
+
+def commands(name, shape, options):
+    fitted, trait = "out/shape.fit", shape.records.get("trait", "").split(",")[0]
+    ids = (WORK / f"{shape.data}.fam").read_text().split()[1::6]
+    with (WORK / f"{shape.data}.bim").open() as file:
+        animals, markers = len(ids), sum(1 for _ in file)
+    rows = (f"{own},{'MFFF'[place % 4]}\n" for place, own in enumerate(ids))
+    (WORK / "sexes.csv").write_text("id,sex\n" + "".join(rows))
+    (WORK / "young.txt").write_text("\n".join(ids[-min(animals // 5, 5000) :]))
+    chosen = shape.genotypes | {"tables": fitted} | ({"index": f"{trait}=1"} if trait else {})
+    if shape.data == "inbred":
+        chosen |= {"top": 50, "crosses": 20}
+    else:
+        chosen |= {"animals": "sexes.csv", "keep": "young.txt", "inbreeding_rate": 0.02}
+    jobs = {
+        "qc": shape.study | shape.pedigree,
+        "build-grm": shape.genotypes,
+        "fit": shape.study,
+        "predict": {"model": f"{fitted}.model"} | shape.genotypes,
+        "validate": shape.study,
+        "blend": {"tables": [fitted, "out/shape.predict"], "weights": "0.5,0.5"},
+        "select": chosen,
+        "compare": {"old": fitted, "new": fitted},
+        "report": {"prefix": fitted},
+        "growth": {
+            "pheno": growth_records(f"growth{animals}", animals),
+            "trait": "weight",
+            "time": "day",
+            "at": 600,
+        },
+        "simulate": {"animals": animals, "markers": markers},
+    }
+    for job, own in jobs.items():
+        row(name, job, *(shape.gpkit(job, own, way, refusable=True) for way in options.interfaces))
+
+
+def models(name, shape, options):
+    """The interfaces take turns."""
+    for model, way in zip(options.models, cycle(options.interfaces)):
+        own = shape.study | {"model": model} | (shape.pedigree if MODELS[model].on_pedigree else {})
+        row(name, model, way, shape.gpkit("fit", own, way, refusable=True, patience=options.patience))
+
+
+PARTS = {own.__name__: own for own in (peers, commands, models)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"among {', '.join(PARTS)}")
     parser.add_argument("--janusx", required=True, type=lambda path: shlex.quote(str(Path(path).absolute())))
-    parser.add_argument("--only", default="", help="a part of one shape's name, or 'interfaces'")
+    parser.add_argument("--shapes", nargs="+", default=[""], help="parts of their names")
+    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
+    parser.add_argument("--interfaces", nargs="+", default=INTERFACES, choices=INTERFACES)
+    parser.add_argument(
+        "--patience", type=float, default=600, help="the seconds after which a model is stopped"
+    )
     options = parser.parse_args()
     confine()
-    shapes(options)
-    if options.only in "interfaces":
+    for part in options.parts:
+        for name, make in SHAPES.items():
+            if any(own in name for own in options.shapes):
+                PARTS[part](name, make(), options)
         print()
-        interfaces(options)

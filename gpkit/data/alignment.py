@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, repeat
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Alignment:
         return {name: int(flags.sum()) for name, flags in marks.items()}
 
     def summary(self) -> str:
-        return ", ".join(f"{count:,} {name}" for name, count in self.counts().items())
+        return ", ".join(f"{own:,} {name}" for name, own in self.counts().items())
 
     def flag_ambiguous(self, labels: Texts, findings: Findings) -> None:
         if self.complemented.any():
@@ -56,9 +57,12 @@ def align(given: Markers, wanted: Markers) -> Alignment:
     letters = zip(
         wanted.allele, wanted.other_allele, given.allele[source], given.other_allele[source], strict=True
     )
-    keys = list(letters)
-    verdict = {key: _orientation(*(allele.upper() for allele in key)) for key in set(keys)}
-    agrees, swapped, complemented, ambiguous = np.array([verdict[key] for key in keys]).T & named
+    first: dict[tuple[str, ...], int] = {}  # the first marker with these letters
+    like = np.fromiter(map(first.setdefault, letters, count()), np.intp)
+    verdicts = np.zeros((4, len(like)), bool)
+    for key, marker in first.items():
+        verdicts[:, marker] = _orientation(*(allele.upper() for allele in key))
+    agrees, swapped, complemented, ambiguous = verdicts[:, like] & named
     clear = agrees & ~ambiguous
     other_strand = complemented[clear].mean() if clear.any() else 0.0
     doubtful = ambiguous & (MIXED_STRANDS <= other_strand <= 1 - MIXED_STRANDS)
@@ -167,15 +171,18 @@ def _match(given: Markers, wanted: Markers) -> Integers:
         if not len(open_given) or not len(open_wanted):
             break
         place = _unique(keys(given.select(open_given)))
-        for key, index in _unique(keys(wanted.select(open_wanted))).items():
-            if key in place:
-                source[open_wanted[index]] = open_given[place[key]]
+        seeking = _unique(keys(wanted.select(open_wanted)))
+        found, index = (
+            np.fromiter(map(place.get, seeking, repeat(-1)), np.intp),
+            np.fromiter(seeking.values(), np.intp),
+        )
+        source[open_wanted[index[found >= 0]]] = open_given[found[found >= 0]]
         free[source[source >= 0]] = False
     return source
 
 
 def _names(markers: Markers) -> Sequence[Hashable]:
-    return [None if name == NO_NAME else name for name in markers.name]
+    return np.where(markers.name == NO_NAME, np.array(None), markers.name).tolist()
 
 
 def _names_with_places(markers: Markers) -> Sequence[Hashable]:
@@ -188,8 +195,11 @@ def _places_with_alleles(markers: Markers) -> Sequence[Hashable]:
 
 
 def _unique(keys: Sequence[Hashable]) -> dict[Hashable, int]:
-    counts = Counter(keys)
-    return {key: index for index, key in enumerate(keys) if key is not None and counts[key] == 1}
+    place = dict(zip(keys, count()))
+    twice = [key for key, times in Counter(keys).items() if times > 1] if len(place) < len(keys) else []
+    for key in (None, *twice):
+        place.pop(key, None)
+    return place
 
 
 def _orientation(counted: str, other: str, first: str, second: str) -> tuple[bool, bool, bool, bool]:

@@ -88,11 +88,11 @@ def without_poor_markers(genotypes: Genotypes, limits: Limits, findings: Finding
 
 def hardy_weinberg(tally: Integers, frequency: Floats) -> Floats:
     """The p-value of the chi-square test with one degree of freedom."""
-    from scipy.special import chdtrc
+    from scipy.special import erfc
 
     called = np.maximum(tally[:, :MISSING].sum(axis=1), 1)
     expected = np.maximum(2 * frequency * (1 - frequency) * called, ROUNDING)
-    return chdtrc(1, called * (1 - tally[:, 1] / expected) ** 2)
+    return erfc(np.sqrt(called / 2) * np.abs(1 - tally[:, 1] / expected))
 
 
 def flag_identical(genotypes: Genotypes, findings: Findings) -> None:

@@ -150,8 +150,10 @@ def _cells(column: Any) -> list[str]:
         return texts(cells)[place].tolist()
     cells = column.tolist() if isinstance(column, np.ndarray) else column
     with suppress(TypeError):  # not all are text
+        if not all(cells):
+            cells = ["NA" if own is None or own == "" else own for own in cells]
         joined = "\0".join(["", *cells])
-        if all(cells) and not any(mark[-1] in joined and mark in joined for mark in NOT_PLAIN):
+        if not any(mark[-1] in joined and mark in joined for mark in NOT_PLAIN):
             return cells
     return list(map(_cell, cells))
 

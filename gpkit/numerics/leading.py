@@ -4,6 +4,10 @@ import numpy as np
 
 from gpkit.numerics.arrays import Floats
 from gpkit.numerics.coded import Coded
+from gpkit.numerics.packed import COMPILED_CALLS
+from gpkit.numerics.vector_products import Shard
+
+PASSES = 20  # at least, over the genotypes
 
 
 def leading_components(coded: Coded, count: int, seed: int) -> tuple[Floats, Floats]:
@@ -14,8 +18,9 @@ def leading_components(coded: Coded, count: int, seed: int) -> tuple[Floats, Flo
     count = min(count, animals - 1, coded.markers)
     if count < 1 or total < 1e-6:
         return np.zeros((animals, 0)), np.zeros(0)
+    square = Shard(coded, np.arange(animals), by_tables=PASSES * animals * coded.markers >= COMPILED_CALLS)
     product = LinearOperator(
-        (animals, animals), lambda own: coded.times(coded.transposed_times(own.reshape(-1, 1))), dtype=float
+        (animals, animals), lambda own: square.square_times(own.reshape(-1, 1)), dtype=float
     )
     start = np.random.default_rng(seed).normal(size=animals)
     values, vectors = eigsh(product, count, v0=start, tol=1e-5)

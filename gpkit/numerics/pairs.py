@@ -62,18 +62,19 @@ def counted(calls: Calls, rule: Rule, *animals: Integers) -> tuple[Integers, Int
         called = np.bitwise_and.reduce([own.called for own in masks])
         return np.stack([_column_sums(rule(*masks)), _column_sums(called)])[:, :sets]
 
-    total = np.zeros((2, sets), np.int64)
+    total, block_markers = np.zeros((2, sets), np.int64), BYTE_SUMS * (4096 // (sets + 1) + 1)
     for span in spans(calls.markers if sets else 0, int(2 * COMPILED_CALLS) // calls.animals + 1):
         chunk = calls.select_markers(span)
         chosen = [chunk.select_animals(own).packed for own in animals]
-        blocks = ([own[rows] for own in chosen] for rows in spans(chunk.markers, BYTE_SUMS))
+        blocks = ([own[rows] for own in chosen] for rows in spans(chunk.markers, block_markers))
         total += sum(in_parallel(count, blocks))
     return total[0], total[1]
 
 
 def _column_sums(mask: Bytes) -> Integers:
-    sums = [(mask >> shift & 1).sum(axis=0, dtype=np.uint8) for shift in (0, 2, 4, 6)]
-    return np.column_stack(sums).ravel().astype(np.int64)
+    runs = np.pad(mask, ((0, -len(mask) % BYTE_SUMS), (0, 0))).reshape(BYTE_SUMS, -1, mask.shape[1])
+    sums = [(runs >> shift & 1).sum(axis=0, dtype=np.uint8).sum(axis=0, dtype=int) for shift in (0, 2, 4, 6)]
+    return np.column_stack(sums).ravel()
 
 
 def indicators(calls: Calls, *masks: Bytes) -> Coded:

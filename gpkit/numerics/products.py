@@ -67,7 +67,7 @@ def cross(rows: Coded, columns: Coded) -> Floats:
     chunks = spans(rows.markers, CHUNK_MARKERS)
     _add_chunks(lambda span, total: add_cross(rows.chunk(span), columns.chunk(span), total), chunks, out)
     left, right = _centring(rows, columns)
-    for band in spans(rows.animals, TILE):
+    for band in spans(rows.animals if left.size else 0, TILE):
         out[band] -= left[band] @ right.T
     return out
 
@@ -90,6 +90,8 @@ def _add_chunks(add: Callable[[slice, Floats], None], chunks: list[slice], out: 
 
 def _centring(rows: Coded, columns: Coded) -> tuple[Floats, Floats]:
     """Thin matrices with W_rows W_columns' = F_rows F_columns' - left right'."""
+    if not rows.centre.any():
+        return np.zeros((rows.animals, 0)), np.zeros((columns.animals, 0))
     member = np.eye(len(rows.centre))
     row_products = rows.centre_products - (rows.centre @ rows.centre.T)[rows.group]
     left = np.hstack([row_products, member[rows.group]])
@@ -137,8 +139,7 @@ def _among_markers(calls: Calls, fill: Floats, centre: Floats) -> Floats:
 def gaps_of(calls: Calls) -> Coded:
     """1 for a missing call, else 0."""
     zero = np.zeros((1, calls.markers))
-    gaps = Coded(calls.missing_as_counts(), np.zeros(calls.animals, int), zero, zero)
-    return gaps.with_moments(np.zeros((calls.animals, 1)), calls.missing_per_animal().astype(float))
+    return Coded(calls.missing_as_counts(), np.zeros(calls.animals, int), zero, zero)
 
 
 def shared_missing(calls: Calls) -> Floats:

@@ -39,9 +39,9 @@ def page(saved: Saved) -> Page:
         facts["markers"] = f"{summary['counts']['markers']:,}"
     if fits := summary.get("fits", []):
         facts["records"] = f"{sum(own['records'] for own in fits):,}"
-    findings = []
+    findings, recorded = [], gebv.numbers("records") > 0
     for trait in traits:
-        own, recorded = (gebv.text("trait") == trait) & ~np.isnan(reliability), gebv.numbers("records") > 0
+        own = (gebv.text("trait") == trait) & ~np.isnan(reliability)
         means = [
             f"{reliability[chosen].mean():.2f} for the {chosen.sum():,} {noun}s {which} records"
             for which, chosen in (("with", own & recorded), ("without", own & ~recorded))
@@ -175,7 +175,8 @@ def _spoken(name: str) -> str:
 
 def value_sections(gebv: Table, trait: str, noun: str = "animal") -> Iterator[Section]:
     """The spread of the values, and the best animals."""
-    table = gebv.select((gebv.text("trait") == trait) & ~np.isnan(gebv.numbers("gebv")))
+    table = gebv.select(gebv.text("trait") == trait)
+    table = table.select(~np.isnan(table.numbers("gebv")))
     values, reliability, records = (table.numbers(name) for name in ("gebv", "reliability", "records"))
     plots = []
     for numbers, label, axis in (

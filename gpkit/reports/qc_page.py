@@ -146,20 +146,21 @@ def _traits(summary: Mapping[str, Any]) -> Iterator[Section]:
 def _spreads(saved: Saved) -> Iterator[Section]:
     if animals := saved.table("animals"):
         names = [own for own in ("call_rate", "heterozygosity") if animals.has(own)]
-        plots = [_histogram(animals.numbers(own), own.replace("_", " "), "animals") for own in names]
+        plots = [_histogram(binned(animals.numbers(own)), own.replace("_", " "), "animals") for own in names]
         yield Section("Animals", "", plots, side_by_side=True)
-    if markers := saved.table("markers"):
-        frequency = markers.numbers("frequency")
-        plots = [
-            _histogram(markers.numbers("call_rate"), "call rate", "markers"),
-            _histogram(np.minimum(frequency, 1 - frequency), "minor allele frequency", "markers"),
-        ]
-        yield Section("Markers", "", plots, side_by_side=True)
+    # From the summary, since their table may have millions of rows.
+    plots = [_histogram(own, name, "markers") for name, own in saved.summary.get("marker_spread", {}).items()]
+    yield Section("Markers", "", plots, side_by_side=True)
 
 
-def _histogram(values: Floats, label: str, what: str) -> Plot:
+def binned(values: Floats) -> dict[str, Any]:
     known = values[~np.isnan(values)]
     low, high = (known.min(), known.max()) if len(known) else (0, 1)
     counts, edges = np.histogram(known, BINS, (min(low, high - 0.01), high))
-    y = Axis(0, 1.05 * max(int(counts.max()), 5), what)
-    return Plot("", Axis.around(edges, label), y, [Series("bars", edges, counts.astype(float))])
+    return {"edges": edges, "counts": counts}
+
+
+def _histogram(bins: Mapping[str, Any], label: str, what: str) -> Plot:
+    edges, counts = np.array(bins["edges"]), np.array(bins["counts"], float)
+    y = Axis(0, 1.05 * max(counts.max(), 5), what)
+    return Plot("", Axis.around(edges, label), y, [Series("bars", edges, counts)])

@@ -23,6 +23,7 @@ from gpkit.formats.pedigrees import PedigreeRows
 from gpkit.numerics.arrays import Array, Floats, Integers, Texts
 from gpkit.numerics.leading import leading_components
 from gpkit.numerics.packed import MISSING, frequencies_of
+from gpkit.reports.qc_page import binned
 from gpkit.reports.tables import Roster
 from gpkit.runtime.progress import step
 from gpkit.workflows.genotype_inputs import limit, marker_limits
@@ -79,20 +80,23 @@ def _panel(audit: Audit, genotypes: Genotypes) -> Panel | None:
     reasons = {own.id: own.reason for own in findings.rows[before:]}
     markers, tally = genotypes.markers, genotypes.calls.rounded().tally()
     called, frequency = tally[:, :MISSING].sum(axis=1), frequencies_of(genotypes.calls.tally())
+    labels, call_rate = markers.labels(), marker_call_rates(genotypes)
     of_calls = frequencies_of(tally)  # dosages were rounded for it
     columns = {
-        "marker": markers.labels(),
+        "marker": labels,
         "chromosome": markers.chromosome,
         "position": markers.position,
         "allele": markers.allele,
         "other_allele": markers.other_allele,
-        "call_rate": marker_call_rates(genotypes),
+        "call_rate": call_rate,
         "frequency": frequency,
         "heterozygosity": tally[:, 1] / np.where(called, called, np.nan),
         "hwe_p": np.where(of_calls % 1 > 0, hardy_weinberg(tally, np.nan_to_num(of_calls)), np.nan),
-        "finding": [reasons.get(own) for own in markers.labels()],
+        "finding": list(map(reasons.get, labels)),
     }
     audit.run.write("markers", columns)
+    spread = {"call rate": call_rate, "minor allele frequency": np.minimum(frequency, 1 - frequency)}
+    audit.run.summary["marker_spread"] = {name: binned(own) for name, own in spread.items()}
     return panel
 
 

@@ -9,9 +9,11 @@ from gpkit.numerics import pairs
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.numerics.packed import Calls
 from gpkit.numerics.products import cross
+from gpkit.runtime.budget import in_parallel, spans
 from gpkit.runtime.progress import step
 
 SEARCH_MARKERS = 1020
+BAND, EARLIER = 512, 16 * 512  # animals, of one block of comparisons
 SEARCH_MARGIN = 0.04  # over five standard errors of a concordance of 0.95 on so many markers
 
 
@@ -38,14 +40,21 @@ def _closest_earlier(calls: Calls) -> tuple[Integers, Floats]:
     genotype, called = pairs.indicators(calls, *masks), pairs.indicators(calls, masks.called)
     complete = calls.checked().complete
     partner, agreement = np.zeros(calls.animals, np.intp), np.zeros(calls.animals)
-    bands = pairs.bands(calls.animals, calls.animals)
-    with step("Duplicates", len(bands)) as advance:
-        for band in bands:
-            earlier = slice(band.stop)
-            share = cross(genotype.select(band), genotype.select(earlier))
-            shared = calls.markers if complete else cross(called.select(band), called.select(earlier))
+    bands = spans(calls.animals, BAND)
+
+    def search(band: slice) -> None:
+        own, own_called = genotype.select(band), called.select(band)
+        for earlier in spans(band.stop, EARLIER):
+            share = cross(genotype.select(earlier), own)
+            shared = calls.markers if complete else cross(called.select(earlier), own_called)
             share /= np.where(shared < FEWEST_MARKERS, np.inf, shared)
-            share[:, band] = np.tril(share[:, band], -1)
-            partner[band], agreement[band] = share.argmax(axis=1), share.max(axis=1)
-            advance()
+            if earlier.stop == band.stop:
+                share[band.start - earlier.start :] = np.triu(share[band.start - earlier.start :], 1)
+            closer = np.flatnonzero((best := share.max(axis=0)) > agreement[band])
+            agreement[band][closer] = best[closer]
+            partner[band][closer] = earlier.start + share[:, closer].argmax(axis=0)
+        advance()
+
+    with step("Duplicates", len(bands)) as advance:
+        in_parallel(search, bands)
     return partner, agreement
