@@ -106,6 +106,8 @@ class Shape:
             return once(start + "taskset -c 0 " * (self.threads == 1) + command, **limits)
 
     def gpkit(self, name, options, interface="shell", **limits):
+        for earlier in WORK.glob(f"out/shape.{name}.*"):  # replacing large files takes time of its own
+            earlier.unlink()
         return self.timed(command_of(name, {"out": f"out/shape.{name}"} | options, interface), **limits)
 
 
@@ -148,7 +150,7 @@ def peers(name, shape, options):
     flags = f"{source} -maf 0 -t {shape.threads} -o jx" + " -geno 1" * shape.gaps
     fit, grm = f"{options.janusx} gs -BLUP -p {shape.study['pheno']} {flags}", f"{options.janusx} grm {flags}"
     plink = f"plink2 -{source}{' dosage=DS' * (shape.suffix == 'vcf')} --chr-set 30 --nonfounders"
-    plink += f" --threads {shape.threads} --make-rel cov bin4 --out out/plink"
+    plink += f" --threads {shape.threads} --memory 20000 --make-rel cov bin4 --out out/plink"
     jobs = {
         "build-grm": (
             shape.genotypes,

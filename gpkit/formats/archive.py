@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gpkit.numerics.arrays import Array
-from gpkit.runtime.budget import require_memory
+from gpkit.runtime.budget import require_memory, spans
 
 HEADER = "header.json"
 DAMAGE = (
@@ -56,12 +56,29 @@ class Arrays:
 def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     # ZipInfo's fixed date makes the same model the same bytes.
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(HEADER), json.dumps(header))
+        with archive.open(zipfile.ZipInfo(HEADER), "w", force_zip64=True) as entry:
+            entry.writelines(map(str.encode, _json_pieces(header)))
         for name, array in arrays.items():
             own = np.ascontiguousarray(array)
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
                 npy.write_array_header_1_0(entry, npy.header_data_from_array_1_0(own))
                 entry.write(own.reshape(-1).view(np.uint8).data)
+
+
+def _json_pieces(value: Any) -> Iterator[str]:
+    """An array of millions of names is never text as a whole."""
+    if isinstance(value, dict) and value:
+        for place, (key, own) in enumerate(value.items()):
+            yield f"{', ' if place else '{'}{json.dumps(key)}: "
+            yield from _json_pieces(own)
+        yield "}"
+    elif isinstance(value, np.ndarray):
+        yield "["
+        for span in spans(len(value), 2**13):
+            yield ", " * bool(span.start) + json.dumps(value[span].tolist())[1:-1]
+        yield "]"
+    else:
+        yield json.dumps(value)
 
 
 class Archive:

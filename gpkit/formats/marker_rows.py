@@ -35,10 +35,10 @@ class MarkerRows:
         self.several.append(b"," in allele or b"," in other)
 
     def markers(self) -> Markers:
-        cells = split_names(self.path, self.cells, self.encoding)[:-1]
+        cells = texts(split_names(self.path, self.cells, self.encoding)[:-1])
         if len(cells) != 5 * len(self.lines):
             raise InputError(f"{self.path} is not in {self.encoding}. Drop --encoding, or correct it.")
-        return markers_of(self.path, [cells[own::5] for own in range(5)], np.array(self.lines))
+        return markers_of(self.path, cells.reshape(-1, 5), np.array(self.lines))
 
     def genotypes(self, ids: Texts, calls: Calls, families: Texts | None = None) -> Genotypes:
         """Without the markers that list several alleles in one cell."""
@@ -46,24 +46,24 @@ class MarkerRows:
         return without_multiallelic(genotypes, np.array(self.several, bool))
 
 
-def markers_of(path: Path, columns: list[list[str]], lines: Integers) -> Markers:
+def markers_of(path: Path, cells: Texts, lines: Integers) -> Markers:
     """From the columns chromosome, name, position, counted allele and other allele."""
-    chromosome, name, position, *alleles = columns
-    allele, other = (_with(own, ".", UNKNOWN_ALLELE) for own in alleles)
-    return Markers(
-        _with(name, "", NO_NAME), texts(chromosome), _base_pairs(path, position, lines), allele, other
-    )
+    chromosome, name, position, allele, other = (column.copy() for column in cells.T)
+    name[name == ""] = NO_NAME
+    return named_markers(chromosome, name, _base_pairs(path, position, lines), allele, other)
 
 
-def _with(cells: list[str], old: str, new: str) -> Texts:
-    return texts([new if own == old else own for own in cells] if old in cells else cells)
+def named_markers(chromosome: Texts, name: Texts, position: Integers, allele: Texts, other: Texts) -> Markers:
+    for letters in (allele, other):
+        if "." in set(letters):
+            letters[letters == "."] = UNKNOWN_ALLELE
+    return Markers(name, chromosome, position, allele, other)
 
 
-def _base_pairs(path: Path, column: list[str], lines: Integers) -> Integers:
+def _base_pairs(path: Path, cells: Texts, lines: Integers) -> Integers:
     """They are whole numbers, so 1.000 is a thousand. 0 where they are unknown."""
     with suppress(ValueError, OverflowError):
-        return np.fromiter(map(int, column), np.int64, len(column))
-    cells = texts(column)
+        return cells.astype(np.int64)
     table = Table(str(path), ("position",), cells[:, None], lines, missing=("NA",))
     if all(map(IN_THOUSANDS.fullmatch, table.coded("position")[0])):
         table = replace(table, cells=texts(re.sub(r"[.,](?=[0-9])", "", own) for own in cells)[:, None])

@@ -53,7 +53,7 @@ def write_model(path: Path, model: StoredModel) -> None:
         "kind": base.kind,
         "population_column": model.population_column,
         "populations": base.populations.tolist(),
-        "markers": {name: getattr(base.markers, name).tolist() for name in MARKER_TEXTS},
+        "markers": {name: getattr(base.markers, name) for name in MARKER_TEXTS},
         "recorded_ids": model.recorded_ids.tolist(),
         "record_counts": {
             trait: arrays.add("record_counts", own) for trait, own in model.record_counts.items()

@@ -1,15 +1,18 @@
 """PLINK's .bed, .bim, .fam and .map."""
 
+import io
+import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from gpkit.data.collecting import check_size
-from gpkit.data.genotypes import UNKNOWN_ALLELE, Genotypes, Markers
+from gpkit.data.genotypes import Genotypes, Markers
 from gpkit.data.table import Table
 from gpkit.formats.genotypes import Reading, companion
-from gpkit.formats.marker_rows import markers_of
+from gpkit.formats.marker_rows import markers_of, named_markers
 from gpkit.formats.rows import refuse_too_large
 from gpkit.formats.text import read_text, unreadable
 from gpkit.numerics.arrays import Bytes, Integers, Texts
@@ -18,7 +21,12 @@ from gpkit.runtime.errors import InputError
 
 MAGIC = b"\x6c\x1b\x01"
 SUFFIXES = (".bed", ".bim", ".fam")
-PIECE = 2**16  # characters
+BIM = np.dtype(
+    {
+        "names": ["chromosome", "name", "morgans", "position", "first", "second"],
+        "formats": ["O", "O", "U1", "i8", "O", "O"],
+    }
+)
 FAM_COLUMNS = ("fid", "iid", "sire", "dam", "sex", "phenotype")
 
 
@@ -31,10 +39,8 @@ def read_bed(bed: Path, reading: Reading | None = None) -> Genotypes:
 
 
 def read_fam(path: Path, encoding: str | None = None, missing: tuple[str, ...] = ()) -> Table:
-    columns, lines = _read_columns(path, encoding)
-    return Table(
-        str(path), FAM_COLUMNS[: len(columns)], np.array(columns, object).T, lines, missing=("-9", *missing)
-    )
+    cells, lines = _columns(path, _text(path, encoding))
+    return Table(str(path), FAM_COLUMNS[: cells.shape[1]], cells, lines, missing=("-9", *missing))
 
 
 def write_bed(
@@ -67,23 +73,31 @@ def write_bed(
 
 
 def _read_bim(path: Path, encoding: str | None) -> Markers:
-    columns, lines = _read_columns(path, encoding)
-    return markers_of(path, [columns[own] for own in (0, 1, -3, -2, -1)], lines)
+    text = _text(path, encoding)
+    # Millions of lines are read at once. Anything unusual goes line by line.
+    with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
+        rows = np.loadtxt(io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8"), BIM, comments=None, ndmin=1)
+        return named_markers(
+            *(rows[own].copy() for own in ("chromosome", "name", "position", "first", "second"))
+        )
+    cells, lines = _columns(path, text)
+    return markers_of(path, cells[:, [0, 1, -3, -2, -1]], lines)
 
 
 def read_map(path: Path, encoding: str | None) -> Markers:
     """It has no alleles."""
-    columns, lines = _read_columns(path, encoding, 4)
-    unknown = [UNKNOWN_ALLELE] * len(lines)
-    return markers_of(path, [*columns[:2], columns[-1], unknown, unknown], lines)
+    cells, lines = _columns(path, _text(path, encoding), 4)
+    return markers_of(path, np.pad(cells[:, [0, 1, -1]], ((0, 0), (0, 2)), constant_values="0"), lines)
 
 
-def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[list[list[str]], Integers]:
-    """The usual number of columns between blanks, or one fewer, and the line of each row."""
+def _text(path: Path, encoding: str | None) -> str:
     text = read_text(path, encoding)
     refuse_too_large(str(path), text, "\t" if "\t" in text else " ")
-    if columns := _regular_columns(text, usual):
-        return columns, np.arange(len(columns[0])) + 1
+    return text
+
+
+def _columns(path: Path, text: str, usual: int = 6) -> tuple[Texts, Integers]:
+    """The usual number of columns between blanks, or one fewer, and the line of each row."""
     widths = np.array([len(line.split()) for line in text.splitlines()], int)
     lines = np.flatnonzero(widths) + 1
     if not len(lines):
@@ -93,22 +107,7 @@ def _read_columns(path: Path, encoding: str | None, usual: int = 6) -> tuple[lis
         raise InputError(
             f"{path}, line {line}: {widths[line - 1]} columns, where PLINK has {width}. Names hold no blanks."
         )
-    cells = text.split()
-    return [cells[own::width] for own in range(width)], lines
-
-
-def _regular_columns(text: str, width: int) -> list[list[str]] | None:
-    """Thousands of lines are split at once, with a mark for each end. None unless all have this width."""
-    columns, start = [list[str]() for _ in range(width)], 0
-    while start < len(text):
-        stop = text.find("\n", start + PIECE) + 1 or len(text)
-        piece, start = text[start:stop], stop
-        cells, count = piece.replace("\n", " \0 ").split(), piece.count("\n")
-        if len(cells) != count * (width + 1) or cells[width :: width + 1].count("\0") != count:
-            return None
-        for place, column in enumerate(columns):
-            column += cells[place :: width + 1]
-    return columns if columns[0] else None
+    return np.array(text.split(), object).reshape(len(lines), width), lines
 
 
 def _map_calls(path: Path, markers: int, animals: int) -> Bytes:

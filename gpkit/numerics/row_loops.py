@@ -11,6 +11,7 @@ from gpkit.numerics.simd import bit_count, compiled, inlined, summing
 from gpkit.runtime.budget import in_parallel, spans
 
 TWO, NO_CALL, ONE, NONE = map(np.uint8, range(4))  # the two bits of a call
+FIRST_CALLS = np.uint64(0x0303030303030303)  # of eight bytes
 
 
 @inlined
@@ -112,14 +113,24 @@ def gathered(calls: Calls, animals: Integers) -> Bytes:
 
 @compiled
 def _gather_animals(packed: Bytes, byte: Integers, shift: Bytes, out: Bytes) -> None:
-    """The call of the result's animal i is found in byte[i], shifted by shift[i]."""
-    calls = np.empty(len(byte), np.uint8)
-    words = calls.view(np.uint32)
-    for marker in range(len(packed)):
-        source, target = packed[marker], out[marker]
-        for animal in range(len(calls)):
-            calls[animal] = source[byte[animal]]
-        for animal in range(len(calls)):
-            calls[animal] = calls[animal] >> shift[animal] & 3
-        for word in range(len(target)):
-            target[word] = np.uint32(words[word] * np.uint32(0x01041040)) >> 24
+    """The call of the result's animal i is found in byte[i], shifted by shift[i].
+
+    The bytes of eight markers are put into one word, so that each step moves eight calls.
+    """
+    given, chosen = np.empty(packed.shape[1], np.uint64), np.empty(out.shape[1], np.uint64)
+    for first in range(0, len(packed), 8):
+        markers, given[:] = min(8, len(packed) - first), 0
+        for marker in range(markers):
+            source, up = packed[first + marker], np.uint64(8 * marker)
+            for place in range(len(given)):
+                given[place] |= np.uint64(source[place]) << up
+        for place in range(len(chosen)):
+            word = np.uint64(0)
+            for own in range(4):
+                animal = np.uint64(4 * place + own)
+                word |= (given[byte[animal]] >> np.uint64(shift[animal]) & FIRST_CALLS) << np.uint64(2 * own)
+            chosen[place] = word
+        for marker in range(markers):
+            target, up = out[first + marker], np.uint64(8 * marker)
+            for place in range(len(chosen)):
+                target[place] = chosen[place] >> up
