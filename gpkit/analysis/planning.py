@@ -1,14 +1,18 @@
-"""The choice between the exact and the matrix-free solver, from the memory and time that each would take.
-
-Memory is in bytes. Time is in seconds of one core, from counts of operations and the rates of the machine
-that docs/speed.md names.
-"""
+"""The choice between the exact and the matrix-free solver, from the memory and time that each would take."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from gpkit.analysis.costs import (
+    DENSE_PRODUCTS,
+    PEDIGREE_EQUATIONS,
+    VECTOR_CALLS,
+    Route,
+    block_seconds,
+    reading_seconds,
+)
 from gpkit.analysis.relations import Relations, core_bytes, kernel_bytes
 from gpkit.model.observations import Observations
 from gpkit.model.spec import AUTO, EXACT, MATRIX_FREE, Model
@@ -21,38 +25,8 @@ from gpkit.solvers.general.memory import record_space_bytes, rotation_bytes
 from gpkit.solvers.single.plan import effect_count, plans
 from gpkit.solvers.system import Method
 
-CALLS_READ = 3e8  # a second, with quality control
-TABLE_PRODUCTS = 6e11  # multiplications a second, in a block of G
-DENSE_PRODUCTS = 5e10  # the same by BLAS, and in a factorisation
-VECTOR_CALLS = 3e9  # calls a second, in a product of G with up to 16 vectors
-PEDIGREE_EQUATIONS = 1e4  # a second, for each evaluation of the likelihood
-
 CORE_SIZES = (3072, 2048, 1536, 1024, 768, 512)
 CORE_EQUATIONS = 6144  # the core's animals times the traits that are fitted together
-
-
-@dataclass(frozen=True)
-class Route:
-    solver: str
-    memory: int
-    seconds: float
-    least_memory: int = 0  # with less, it cannot even start
-    core_size: int = 0
-    obstacle: str = ""  # why it cannot serve this model
-
-    @property
-    def possible(self) -> bool:
-        return not self.obstacle and fits_in_memory(self.memory)
-
-
-def reading_seconds(genomic: Genomic) -> float:
-    return len(genomic) * genomic.feature_count / CALLS_READ
-
-
-def block_seconds(genomic: Genomic, entries: float) -> float:
-    calls = genomic.coded.calls
-    rate = TABLE_PRODUCTS / (1 if genomic.coded.values is None else 4) if calls.whole else DENSE_PRODUCTS
-    return entries * calls.markers / rate * (1 if calls.complete else 1.5)
 
 
 @dataclass(frozen=True)

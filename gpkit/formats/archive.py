@@ -56,13 +56,13 @@ class Arrays:
 def write_archive(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     # ZipInfo's fixed date makes the same model the same bytes.
     with zipfile.ZipFile(path, "w") as archive:
-        with archive.open(zipfile.ZipInfo(HEADER), "w", force_zip64=True) as entry:
-            entry.writelines(map(str.encode, _json_pieces(header)))
         for name, array in arrays.items():
             own = np.ascontiguousarray(array)
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
                 npy.write_array_header_1_0(entry, npy.header_data_from_array_1_0(own))
                 entry.write(own.reshape(-1).view(np.uint8).data)
+        with archive.open(zipfile.ZipInfo(HEADER), "w", force_zip64=True) as entry:
+            entry.writelines(map(str.encode, _json_pieces(header)))
 
 
 def _json_pieces(value: Any) -> Iterator[str]:

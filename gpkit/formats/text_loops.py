@@ -15,7 +15,7 @@ from gpkit.numerics.packed import MISSING
 COMPILED_BYTES = 2**20  # a smaller file is read before numba has loaded
 TAB, BLANK, COMMA, MINUS, DOT, SLASH, ZERO, COLON, BAR, LETTER_A, LETTER_N = b"\t ,-./0:|AN"
 HAPLOID = 4  # added to the count of a VCF call with one allele
-PADDING = b"\t" * 12
+PADDING = b"\t" * 8
 UNUSUAL = -1  # a cell that is left to the caller
 
 
@@ -64,7 +64,7 @@ def vcf_calls(text: bytes, highest: int, out: Bytes) -> int:
 def vcf_dosages(text: bytes, field: int, out: Floats) -> bool:
     """Whether each cell is a diploid call with up to four decimals in this field, which go to `out`.
 
-    The text ends in PADDING, so that a cell is read without a branch on its length.
+    The text ends in PADDING, so that no step within a cell passes its end.
     """
     end, at = len(text) - len(PADDING), 0
     for cell in range(len(out)):
@@ -79,14 +79,12 @@ def vcf_dosages(text: bytes, field: int, out: Floats) -> bool:
             if text[at] == TAB:
                 return False
             at += 1
-        value, more = text[at] - ZERO, text[at + 1] == DOT
-        right, length = right & (value >= 0), 1 + more
-        for place in range(2, 6):
-            digit = text[at + place] - ZERO
-            more &= (digit >= 0) & (digit <= 9)
-            value, length = 10 * value + more * digit, length + more
-        at += length
-        if not (right & (value <= 20_000) & ((text[at] == TAB) | (text[at] == COLON))):
+        value, unit, at = (text[at] - ZERO) * 10_000, 1000, at + 1
+        if right and 0 <= value <= 20_000 and text[at] == DOT:
+            at += 1
+            while unit and ZERO <= text[at] <= ZERO + 9:
+                value, unit, at = value + unit * (text[at] - ZERO), unit // 10, at + 1
+        if not (right & (0 <= value <= 20_000) & ((text[at] == TAB) | (text[at] == COLON))):
             return False
         while text[at] != TAB:
             at += 1

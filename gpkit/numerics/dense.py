@@ -4,8 +4,8 @@ LAPACK sees the transpose of a C-ordered matrix, so our lower triangles are its 
 """
 
 import numpy as np
+import scipy  # it loads linalg on first use, which spares build-grm 0.2 s
 from numpy.linalg import LinAlgError
-from scipy.linalg import blas, eigh, lapack, qr, solve_triangular
 
 from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.runtime.budget import in_parallel, spans
@@ -23,7 +23,7 @@ def cholesky(matrix: Floats, triangular: bool = False) -> Floats:
     if not matrix.size:
         return matrix
     if len(matrix) <= LARGEST_CALL:
-        (potrf,) = lapack.get_lapack_funcs(("potrf",), dtype=matrix.dtype)
+        (potrf,) = scipy.linalg.lapack.get_lapack_funcs(("potrf",), dtype=matrix.dtype)
         factor, failed = potrf(matrix.T, lower=0, overwrite_a=1, clean=not triangular)
         if failed:
             raise LinAlgError("the matrix is not positive definite")
@@ -43,19 +43,19 @@ def invert_lower(factor: Floats) -> Floats:
     """Overwrite a lower triangular matrix by its inverse."""
     if not factor.size:
         return factor
-    (trtri,) = lapack.get_lapack_funcs(("trtri",), dtype=factor.dtype)
+    (trtri,) = scipy.linalg.lapack.get_lapack_funcs(("trtri",), dtype=factor.dtype)
     return trtri(factor.T, lower=0, overwrite_c=1)[0].T
 
 
 def solve_lower(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
-    return solve_triangular(factor, right, lower=True, trans=int(transposed), check_finite=False)
+    return scipy.linalg.solve_triangular(factor, right, lower=True, trans=int(transposed), check_finite=False)
 
 
 def lower_times(factor: Floats, right: Floats, transposed: bool = False) -> Floats:
     """L @ right, or L' @ right, in float64, for a matrix `right`."""
     if not right.size:
         return right
-    trmm, trmv = blas.get_blas_funcs(("trmm", "trmv"), dtype=factor.dtype)
+    trmm, trmv = scipy.linalg.blas.get_blas_funcs(("trmm", "trmv"), dtype=factor.dtype)
     if right.shape[1] <= 3:  # trmm spends its time in rearranging L
         columns = [trmv(factor.T, column, lower=0, trans=int(not transposed)) for column in right.T]
         return np.column_stack(columns).astype(float)
@@ -75,7 +75,7 @@ def gram(matrix: Floats) -> Floats:
 def lower_root(matrix: Floats) -> Floats:
     """A lower triangle L in float32 with L' L = matrix' matrix, whatever the rank."""
     size = matrix.shape[1]
-    (upper,) = qr(
+    (upper,) = scipy.linalg.qr(
         matrix[:, ::-1].astype(np.float32, order="F"), overwrite_a=True, mode="r", check_finite=False
     )
     return np.pad(upper[:size], ((0, max(size - len(upper), 0)), (0, 0)))[::-1, ::-1]
@@ -89,7 +89,7 @@ def lower_gram(factor: Floats) -> Floats:
             band[:, rows] = np.tril(band[:, rows])
             factor[rows, : rows.stop] = band
         return factor
-    (lauum,) = lapack.get_lapack_funcs(("lauum",), dtype=factor.dtype)
+    (lauum,) = scipy.linalg.lapack.get_lapack_funcs(("lauum",), dtype=factor.dtype)
     return lauum(factor.T, lower=0, overwrite_c=1)[0].T
 
 
@@ -137,7 +137,7 @@ def inverse_with_determinant(matrix: Floats) -> tuple[Floats, float]:
 def eigen(matrix: Floats) -> tuple[Floats, Floats]:
     """Ascending eigenvalues, and eigenvectors in columns."""
     driver = "evd" if len(matrix) < 32_000 else "evr"  # scipy's workspace size for evd overflows
-    return eigh(matrix.T, driver=driver, check_finite=False)
+    return scipy.linalg.eigh(matrix.T, driver=driver, check_finite=False)
 
 
 def pivoted_root(matrix: Floats, tolerance: float) -> tuple[Floats, Integers]:
@@ -146,7 +146,7 @@ def pivoted_root(matrix: Floats, tolerance: float) -> tuple[Floats, Integers]:
     The matrix is positive semi-definite; pivots below `tolerance` times the largest count as zero.
     """
     floor = tolerance * max(matrix.diagonal().max(), 0.0)
-    factor, order, rank, _ = lapack.dpstrf(matrix.T, tol=floor, lower=1)
+    factor, order, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=floor, lower=1)
     return np.tril(factor[:, :rank]), order - 1
 
 

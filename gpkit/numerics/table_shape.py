@@ -9,7 +9,7 @@ CHUNK_MARKERS = 273 * BLOCK_MARKERS  # their products, at most 65,520, add up wi
 MISSING_ROW_BYTES = 256
 MISSING_TILE_MARKERS = 1536  # their rows stay in the second cache
 CROWDED = 0.1  # with this share of missing calls, a tile that stays in the first cache pays
-CROWDED_TILE_MARKERS = 112
+CROWDED_TILE_MARKERS = 128
 
 # Of the products with vectors. A quad is four markers, whose calls make one byte.
 QUADS = 12  # at a time

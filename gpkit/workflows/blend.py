@@ -13,7 +13,7 @@ from gpkit.data.table import Table
 from gpkit.formats.delimited import read_table
 from gpkit.formats.saved import SUMMARY, Saved
 from gpkit.numerics.arrays import Array, Floats
-from gpkit.reports import tables
+from gpkit.reports.columns import from_rows, stacked
 from gpkit.reports.metrics import NEGLIGIBLE, Row
 from gpkit.reports.overview import Overview, best_animals
 from gpkit.runtime.errors import InputError, some
@@ -65,15 +65,15 @@ def work(options: BlendOptions, run: Run) -> None:
     gebv = _blended_table(sources, blend, options.name)
     run.summary["counts"] = {"animals": len(set(gebv["id"])), "without_value": int(np.isnan(blend).sum())}
     run.summary["blend"] = {"models": models, "learned": not options.weights, "verdicts": verdicts}
-    run.write("weights", tables.from_rows(rows, WEIGHT_COLUMNS))
+    run.write("weights", from_rows(rows, WEIGHT_COLUMNS))
     run.write_findings()
     run.write("gebv", gebv)
     if validation:
         run.summary["blend"]["training"] = validation.training
-        run.write("curve", tables.from_rows(curves, list(curves[0])))
+        run.write("curve", from_rows(curves, list(curves[0])))
         run.write_page()
     shown = WEIGHT_COLUMNS[: 4 if validation else 3]
-    run.show(Overview("Weights", tables.from_rows(rows, shown), "\n".join(verdicts.values())))
+    run.show(Overview("Weights", from_rows(rows, shown), "\n".join(verdicts.values())))
     run.show(best_animals(gebv))
 
 
@@ -214,4 +214,4 @@ def _blended_table(sources: list[Table], blend: Floats, label: str) -> dict[str,
     table |= {"reliability": np.nan, "records": np.max(counts, axis=0).astype(int) if counts else np.nan}
     if first.has("population"):
         table["population"] = first.labels("population")
-    return tables.stacked([table])
+    return stacked([table])

@@ -10,7 +10,6 @@ from numpy.linalg import LinAlgError
 from gpkit.analysis.relations import Relations
 from gpkit.data.labels import among, texts
 from gpkit.formats.matrices import INVERSE_FORMATS, SUFFIXES, WRITERS, MatrixRows, rows_of
-from gpkit.formats.sparse_matrices import write_sparse_inverse
 from gpkit.model.spec import GENETIC, KINDS, Model
 from gpkit.numerics import dense, products
 from gpkit.numerics.arrays import Floats, Integers
@@ -70,6 +69,8 @@ def _built(options: GrmOptions, run: Run) -> dict[str, object] | None:
         run.write("inbreeding", {"id": cohort.ids, "inbreeding": relations.by_descent.diagonal()[kept] - 1})
     run.write_findings()
     if sparse:
+        from gpkit.formats.sparse_matrices import write_sparse_inverse
+
         own = relations.single_step if options.kind == "single-step" else relations.by_descent
         inverse, core = own.ancestry.inverse(own.places)[0], own.core.addition[0] if own.core else None
         for layout in dict.fromkeys(options.format):

@@ -14,7 +14,7 @@ from gpkit.data.labels import among, levels_of, texts
 from gpkit.data.records import Attributes
 from gpkit.data.table import NUMBER
 from gpkit.numerics.arrays import Array, Flags, Floats, Integers, Texts
-from gpkit.reports import tables
+from gpkit.reports.columns import from_rows, stacked
 from gpkit.reports.overview import Overview, shown
 from gpkit.runtime.errors import InputError, ThresholdError, some
 from gpkit.runtime.outputs import with_suffix
@@ -71,19 +71,19 @@ def work(options: CompareOptions, run: Run) -> None:
     parts = list(_parts(old, new, ids, weights, options))
 
     agreement = _agreement(parts, candidates, options.top)
-    results: dict[str, Any] = {"changes": tables.stacked([_changes(part, ids) for part in parts])}
+    results: dict[str, Any] = {"changes": stacked([_changes(part, ids) for part in parts])}
     results["movers"] = _movers(results["changes"], weights, Causes(old, new), options.movers)
     if options.trend:
         times = _times(attributes, options.trend, ids, run)
         trend = [row for part in parts for row in _trend(part, times[part.members])]
-        results["trend"] = tables.from_rows(trend, list(trend[0]))
+        results["trend"] = from_rows(trend, list(trend[0]))
         for row, part in zip(agreement, parts, strict=True):
             row["old_trend"], row["new_trend"] = (
                 slope(times[part.members], own) for own in (part.change.old, part.change.new)
             )
-    results["agreement"] = tables.from_rows(agreement, list(agreement[0]))
+    results["agreement"] = from_rows(agreement, list(agreement[0]))
     if checks := list(_checks(agreement, bool(rules.parts), options)):
-        results["checks"] = tables.from_rows(checks, CHECK_COLUMNS)
+        results["checks"] = from_rows(checks, CHECK_COLUMNS)
 
     _count_animals(old, new, ids, run)
     failures = [_failure(row) for row in checks if row["passed"] == "no"]
@@ -177,7 +177,7 @@ def _movers(
             for name, side in (("old", causes.old), ("new", causes.new)):
                 table[f"{name}_{column}"] = side.values.at(table["id"], [trait], column)[:, 0]
         movers.append(table | {"what_changed": causes.of(table["id"], list(own))})
-    return tables.stacked(movers)
+    return stacked(movers)
 
 
 def _times(attributes: Attributes, column: str, ids: Texts, run: Run) -> Floats:

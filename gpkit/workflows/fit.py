@@ -21,13 +21,14 @@ from gpkit.relationships.interface import Blocks
 from gpkit.relationships.kernel import Kernelled
 from gpkit.reports import fits as reports
 from gpkit.reports import tables
+from gpkit.reports.columns import by_column
 from gpkit.reports.overview import NOT_INHERITED, Overview, best_animals, fit_overview
 from gpkit.runtime.progress import log, step
 from gpkit.workflows.model_settings import models_of
 from gpkit.workflows.options.models import FitOptions
-from gpkit.workflows.routes import planned, show_plans
 from gpkit.workflows.run import Run
 from gpkit.workflows.study import Study, read_study
+from gpkit.workflows.study_plan import planned, show_plans
 
 TABLES = ("gebv", "levels", "variances", "parameters", "fixed", "random", "effects", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), ".model")
@@ -85,13 +86,13 @@ def work(options: FitOptions, run: Run) -> None:
                 constants = {target: genomic.score_constants(own) for target, own in results.effects.items()}
                 for entry, fit in zip(run.summary["fits"], results.fits, strict=True):
                     entry |= reports.marker_summary(fit, genomic.base, constants, model.named.reports_penalty)
-        run.write("variances", tables.by_column(results.variances, reports.VARIANCE_COLUMNS))
+        run.write("variances", by_column(results.variances, reports.VARIANCE_COLUMNS))
         parameters = [row for fit in results.fits for row in reports.parameter_rows(fit, study.given)]
-        run.write("parameters", tables.by_column(parameters, reports.PARAMETER_COLUMNS))
+        run.write("parameters", by_column(parameters, reports.PARAMETER_COLUMNS))
         fixed = (row for fit in results.fits for row in reports.fixed_rows(fit))
-        run.write("fixed", tables.by_column(fixed, reports.FIXED_COLUMNS))
+        run.write("fixed", by_column(fixed, reports.FIXED_COLUMNS))
         if random := [row for fit in results.fits for row in reports.random_rows(fit)]:
-            run.write("random", tables.by_column(random, reports.RANDOM_COLUMNS))
+            run.write("random", by_column(random, reports.RANDOM_COLUMNS))
         if model.by_population or model.gxe:
             run.write("levels", tables.level_table(roster, targets, values))
         run.write_findings()
@@ -99,7 +100,7 @@ def work(options: FitOptions, run: Run) -> None:
     run.show(fit_overview(run.summary["fits"]))
     correlations = [row for row in parameters if row[0] == "genetic_correlation"]
     if 0 < len(correlations) <= SHOWN_CORRELATIONS:
-        columns = tables.by_column([row[1:] for row in correlations], reports.PARAMETER_COLUMNS[1:])
+        columns = by_column([row[1:] for row in correlations], reports.PARAMETER_COLUMNS[1:])
         run.show(Overview("Genetic correlations", columns))
     run.show(best_animals(table, "" if model.named.additive else NOT_INHERITED))
 

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpkit.analysis.planning import DENSE_PRODUCTS, Route, block_seconds, reading_seconds
+from gpkit.analysis.costs import DENSE_PRODUCTS, Route, block_seconds, reading_seconds
 from gpkit.analysis.relations import core_bytes, kernel_bytes
 from gpkit.model.spec import Model
 from gpkit.relationships.genomic import Genomic

@@ -12,8 +12,8 @@ from gpkit.data.labels import among, texts
 from gpkit.data.records import AnimalTable, Attributes, near_misses
 from gpkit.formats.pedigrees import PedigreeRows, read_pedigree_rows
 from gpkit.numerics.arrays import Texts
+from gpkit.reports.columns import by_column
 from gpkit.reports.overview import Overview
-from gpkit.reports.tables import by_column
 from gpkit.runtime.errors import InputError, some
 from gpkit.workflows.candidates import SEXES
 from gpkit.workflows.genotype_inputs import read_genotypes

@@ -9,7 +9,7 @@ from gpkit.data.labels import levels_of, repeated, texts
 from gpkit.data.numerals import is_number
 from gpkit.data.records import AnimalTable, Attributes, Records
 from gpkit.numerics.arrays import Floats, Texts
-from gpkit.reports.tables import by_column
+from gpkit.reports.columns import by_column
 from gpkit.runtime.errors import InputError
 from gpkit.workflows.qc_audit import Audit
 

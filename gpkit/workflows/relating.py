@@ -5,8 +5,8 @@ from gpkit.data.labels import texts
 from gpkit.data.records import Attributes
 from gpkit.model.spec import Model
 from gpkit.numerics.arrays import Texts
+from gpkit.reports.columns import from_rows
 from gpkit.reports.overview import Overview
-from gpkit.reports.tables import from_rows
 from gpkit.runtime.errors import some
 from gpkit.runtime.progress import log
 from gpkit.workflows import inputs

@@ -18,8 +18,8 @@ from gpkit.data.findings import Finding, Findings
 from gpkit.formats.delimited import Columns, write_table
 from gpkit.formats.saved import SUMMARY, Saved
 from gpkit.formats.workbooks import file_and_sheet
+from gpkit.reports.columns import by_column
 from gpkit.reports.overview import Overview
-from gpkit.reports.tables import by_column
 from gpkit.runtime import budget
 from gpkit.runtime.errors import GpkitError, InputError
 from gpkit.runtime.outputs import Outputs, staged, to_disk, with_suffix

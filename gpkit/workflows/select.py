@@ -8,7 +8,7 @@ import numpy as np
 from gpkit.analysis.ranking import FEMALE, MALE, Candidates
 from gpkit.data.labels import among, levels_of
 from gpkit.numerics.arrays import Array, Floats
-from gpkit.reports import tables
+from gpkit.reports.columns import from_rows, stacked
 from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log, step
@@ -86,7 +86,7 @@ def work(options: SelectOptions, run: Run) -> None:
     if coancestry:
         results |= _plan_tables(ranking, contributions, counts, plans, options)
     if crosses:
-        results["crosses"] = tables.stacked(crosses)
+        results["crosses"] = stacked(crosses)
     _publish(results, plans, bool(roll.population_column), run)
 
 
@@ -98,11 +98,9 @@ def _plan_tables(
     parents |= {"contribution": contributions} | ({"matings": counts} if options.matings else {})
     results = {"contributions": {name: own[contributions > 0] for name, own in parents.items()}}
     if curve := [row for plan in plans for row in plan.curve]:
-        results["curve"] = {
-            name: np.array(own) for name, own in tables.from_rows(curve, list(curve[0])).items()
-        }
+        results["curve"] = {name: np.array(own) for name, own in from_rows(curve, list(curve[0])).items()}
     if options.matings:
-        results["matings"] = tables.stacked([plan.matings for plan in plans])
+        results["matings"] = stacked([plan.matings for plan in plans])
     return results
 
 

@@ -18,7 +18,8 @@ from gpkit.model.result import Fit
 from gpkit.model.spec import GXE, MODELS, Model
 from gpkit.model.variances import Given
 from gpkit.numerics.arrays import Flags, Texts
-from gpkit.reports import metrics, tables
+from gpkit.reports import metrics
+from gpkit.reports.columns import by_column, from_rows, stacked
 from gpkit.reports.fits import PARAMETER_COLUMNS, parameter_rows
 from gpkit.reports.metrics import MEAN, Row
 from gpkit.reports.overview import Overview
@@ -26,9 +27,9 @@ from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log, muted, step
 from gpkit.workflows.model_settings import models_of
 from gpkit.workflows.options.validation import ValidateOptions
-from gpkit.workflows.routes import planned, show_plans
 from gpkit.workflows.run import PAGE, Run
 from gpkit.workflows.study import Study, read_study
+from gpkit.workflows.study_plan import planned, show_plans
 
 TABLES = ("metrics", "predictions", "comparison", "criteria", "parameters", "qc")
 OUTPUTS = (*(f".{name}.tsv" for name in TABLES), PAGE)
@@ -120,23 +121,21 @@ def _report(
         },
         "verdicts": verdicts,
     }
-    run.write("predictions", tables.stacked(predictions))
-    run.write("comparison", tables.from_rows(pairs, metrics.COMPARISON_COLUMNS))
+    run.write("predictions", stacked(predictions))
+    run.write("comparison", from_rows(pairs, metrics.COMPARISON_COLUMNS))
     criteria = [row for own in validation.outcomes.values() for row in own.criteria]
     parameters = [row for own in validation.outcomes.values() for row in own.parameters]
-    run.write("criteria", tables.from_rows(criteria, list(criteria[0])))
-    run.write("parameters", tables.by_column(parameters, ("model", *PARAMETER_COLUMNS)))
+    run.write("criteria", from_rows(criteria, list(criteria[0])))
+    run.write("parameters", by_column(parameters, ("model", *PARAMETER_COLUMNS)))
     run.write_findings()
     run.write(
         "metrics",
-        tables.from_rows(rows, (*metrics.METRIC_COLUMNS, *["environment"] * bool(options.environment))),
+        from_rows(rows, (*metrics.METRIC_COLUMNS, *["environment"] * bool(options.environment))),
     )
     run.write_page()
     scheme = run.summary["validation"]["scheme"]
     shown = ("trait", "model", "n", "correlation", "correlation_se", "accuracy", "slope")
-    run.show(
-        Overview(f"Validation by {scheme}", tables.from_rows(means, shown), "\n".join(verdicts.values()))
-    )
+    run.show(Overview(f"Validation by {scheme}", from_rows(means, shown), "\n".join(verdicts.values())))
 
 
 def _refuse_unused(options: ValidateOptions) -> None:
