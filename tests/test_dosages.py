@@ -150,3 +150,16 @@ def test_a_vcfs_dosages_in_any_field_and_spelling(tmp_path, cells, before, after
 def test_a_bad_cell_among_plain_dosages_is_named(tmp_path, cell, named):
     with pytest.raises(gpkit.InputError, match=f"of a1 {named}"):
         one_line(tmp_path, "GT:DS", ["0/1:0.9", cell, "1/1:2"])
+
+
+@pytest.mark.parametrize("fractions", [True, False])
+def test_an_inverse_with_a_tiny_diagonal_keeps_its_digits(herd, either_kernel, fractions):
+    dosages = blurred(herd) if fractions else herd.counts
+    geno, stored = files.vcf(herd.folder, dosages, herd.ids, "DS"), dosages.astype(np.float32).astype(float)
+    built = gpkit.build_grm(
+        geno=geno, inverse=True, add_diagonal=1e-6, format="npy", no_qc=True, out=herd.folder / "m"
+    )
+    p, identity = np.nanmean(stored, axis=0) / 2, np.eye(len(stored))
+    centred = np.nan_to_num(stored - 2 * p)
+    g = centred @ centred.T / (2 * p * (1 - p)).sum()
+    assert_allclose(np.load(built.files[".npy"]) @ (g + 1e-6 * identity), identity, atol=1e-6)

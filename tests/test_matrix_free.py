@@ -63,7 +63,7 @@ def test_products_equal_the_dense_ones(animals, markers, width, valued, seed):
 
 
 def test_products_of_dosages_and_of_several_chunks(monkeypatch):
-    monkeypatch.setattr(vector_products, "CHUNK_MARKERS", 48)
+    monkeypatch.setattr(vector_products, "SUMMED_MARKERS", 48)
     rng = np.random.default_rng(0)
     dosages, centre = rng.uniform(0, 2, (200, 30)).astype(np.float32), np.ones((1, 200))
     vectors, group = rng.normal(size=(30, 3)), np.zeros(30, int)

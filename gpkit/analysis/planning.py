@@ -33,12 +33,12 @@ CORE_EQUATIONS = 6144  # the core's animals times the traits that are fitted tog
 class Purpose:
     """What the fits are for."""
 
-    reliabilities: bool
+    validates: bool = False  # in folds, and without reliabilities
     rounds: int = 1  # of fits to all traits, as in a validation
     leave_one_out: bool = False
 
 
-FITTING = Purpose(reliabilities=True)
+FITTING = Purpose()
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Planner:
             route = self._on_pedigree()
         elif genomic and not self._further_terms and self._rows == 1 and is_single(self.traits[:1]):
             # A fold's part of G is a copy, as if an animal were left out.
-            in_folds = not self.method.reliabilities
+            in_folds = self.purpose.validates
             groups = plans(self.traits, genomic, animals + in_folds, self.method)
             memory = max(plan.memory for _, plan in groups)
             cubes = sum((10 if plan.spectral else len(own)) * plan.rows**3 for own, plan in groups)

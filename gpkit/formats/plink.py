@@ -74,9 +74,11 @@ def write_bed(
 
 def _read_bim(path: Path, encoding: str | None) -> Markers:
     text = _text(path, encoding)
-    # Millions of lines are read at once. Anything unusual goes line by line.
+    # Millions of lines are read at once. Anything unusual, or not ASCII, goes line by line.
     with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
-        rows = np.loadtxt(io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8"), BIM, comments=None, ndmin=1)
+        rows = np.loadtxt(
+            io.TextIOWrapper(io.BytesIO(text.encode("ascii")), "ascii"), BIM, comments=None, ndmin=1
+        )
         return named_markers(
             *(rows[own].copy() for own in ("chromosome", "name", "position", "first", "second"))
         )

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from gpkit.numerics import packed
 from gpkit.numerics.arrays import Floats
 from gpkit.numerics.coded import Coded
-from gpkit.numerics.packed import COMPILED_CALLS
 from gpkit.numerics.vector_products import Shard
 
 PASSES = 20  # at least, over the genotypes
 
 
-def leading_components(coded: Coded, count: int, seed: int) -> tuple[Floats, Floats]:
+def principal_components(coded: Coded, count: int, seed: int) -> tuple[Floats, Floats]:
     """The animals' scores, and each component's share of the variance. Tiny inputs give fewer."""
     from scipy.sparse.linalg import LinearOperator, eigsh
 
@@ -18,7 +18,8 @@ def leading_components(coded: Coded, count: int, seed: int) -> tuple[Floats, Flo
     count = min(count, animals - 1, coded.markers)
     if count < 1 or total < 1e-6:
         return np.zeros((animals, 0)), np.zeros(0)
-    square = Shard(coded, np.arange(animals), by_tables=PASSES * animals * coded.markers >= COMPILED_CALLS)
+    by_tables = coded.calls.whole and PASSES * animals * coded.markers >= packed.COMPILED_CALLS
+    square = Shard(coded, np.arange(animals), by_tables)
     product = LinearOperator(
         (animals, animals), lambda own: square.square_times(own.reshape(-1, 1)), dtype=float
     )

@@ -22,13 +22,14 @@ TILE = 256
 SHARES = 16
 
 
-def square(coded: Coded, factor: float = 1.0) -> Floats:
-    """factor W W'"""
+def square(coded: Coded, factor: float = 1.0, precise: bool = False) -> Floats:
+    """factor W W'. `precise` forgoes every sum in float32."""
     out = np.zeros((coded.animals, coded.animals))
-    small = out.size / 2 * coded.markers < KERNEL_PRODUCTS
-    if small or not coded.calls.whole:
+    in_integers = coded.calls.whole and coded.calls.complete and coded.values is None
+    double = out.size / 2 * coded.markers < KERNEL_PRODUCTS or (precise and not in_integers)
+    if double or not coded.calls.whole:
         for span in spans(coded.markers, max(DENSE_ENTRIES // max(coded.animals, 1), DENSE_MARKERS)):
-            out += gram(coded.chunk(span).dense(np.float64 if small else np.float32))
+            out += gram(coded.chunk(span).dense(np.float64 if double else np.float32))
         out *= factor
         return out
     coded = coded.from_zero()

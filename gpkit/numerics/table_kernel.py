@@ -17,7 +17,7 @@ import numpy as np
 
 from gpkit.numerics import row_loops
 from gpkit.numerics import table_loops as loops
-from gpkit.numerics.arrays import Array, Bytes, Floats, Integers
+from gpkit.numerics.arrays import Bytes, Floats, Integers, aligned_zeros
 from gpkit.numerics.coded import Coded
 from gpkit.numerics.packed import MISSING, Calls, readonly
 from gpkit.numerics.table_shape import (
@@ -127,10 +127,3 @@ def _missing_lists(calls: Calls, tile_markers: int) -> tuple[Integers, Integers]
 
     lengths, markers = zip(*in_parallel(by_animal, spans(calls.markers, tile_markers)), strict=True)
     return np.cumsum(np.concatenate([[0], *lengths])), np.concatenate(markers)
-
-
-def aligned_zeros(shape: tuple[int, int], kind: type) -> Array:
-    """A row that straddles cache lines takes twice as long to load."""
-    size = shape[0] * shape[1] * np.dtype(kind).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(kind).reshape(shape)

@@ -11,7 +11,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from gpkit.numerics.arrays import Bytes, Floats, Integers
+from gpkit.numerics.arrays import Bytes, Floats, Integers, aligned_zeros
 from gpkit.numerics.coded import Coded
 from gpkit.numerics.packed import CALLS_IN_BYTE, readonly
 from gpkit.numerics.table_shape import QUAD_ROWS, QUADS, VECTOR_BYTES
@@ -19,7 +19,7 @@ from gpkit.runtime import cluster
 from gpkit.runtime.budget import current, in_parallel, spans
 
 # Sums within a chunk are in float32. Chunks are added in float64, so that neither threads nor workers matter.
-CHUNK_MARKERS = 40 * 4 * QUADS
+SUMMED_MARKERS = 40 * 4 * QUADS
 LANES = VECTOR_BYTES // 4
 DENSE_ENTRIES = 2**21
 
@@ -28,8 +28,8 @@ class Sharded:
     """W W' among some animals. On a cluster, each worker keeps its share of the markers."""
 
     def __init__(self, coded: Coded, animals: Integers) -> None:
-        chunks = -(-coded.markers // CHUNK_MARKERS)
-        each = -(-chunks // max(len(cluster.workers()), 1)) * CHUNK_MARKERS
+        chunks = -(-coded.markers // SUMMED_MARKERS)
+        each = -(-chunks // max(len(cluster.workers()), 1)) * SUMMED_MARKERS
         parts = (coded.chunk(span) for span in spans(coded.markers, each))
         self._shards = [
             cluster.Resident(Shard(own, animals, coded.calls.large), own.calls.packed.nbytes, home)
@@ -64,14 +64,13 @@ class Shard:
 
     def _by_blas(self, vectors: Floats) -> Floats:
         coded, total = self._selected, np.zeros(vectors.shape)
-        for chunk in map(coded.chunk, spans(coded.markers, CHUNK_MARKERS)):
+        for chunk in map(coded.chunk, spans(coded.markers, SUMMED_MARKERS)):
             for span in spans(chunk.markers, max(DENSE_ENTRIES // coded.animals, 64)):
                 block = chunk.chunk(span).dense(vectors.dtype.type)
                 total += block.T @ (block @ vectors)
         return total
 
     def _by_tables(self, vectors: Floats, kind: type) -> Floats:
-        from gpkit.numerics.table_kernel import aligned_zeros
         from gpkit.numerics.vector_loops import add_square_products
 
         (animals, width), lanes = vectors.shape, VECTOR_BYTES // np.dtype(kind).itemsize
@@ -119,4 +118,4 @@ class Shard:
             values[:, : own.markers] = [(own.values_in(group) - own.centre[group]).T for group in groups]
             return codes, np.ascontiguousarray(values[:, :, CALLS_IN_BYTE[:4, 0]])
 
-        return in_parallel(arrange, spans(self.coded.markers, CHUNK_MARKERS))
+        return in_parallel(arrange, spans(self.coded.markers, SUMMED_MARKERS))

@@ -30,8 +30,8 @@ class Genomic:
             return self
         return Genomic(self.base, self.coded.select(animals))
 
-    def matrix(self) -> Floats:
-        return products.square(self.coded, 1 / self.base.divisor)
+    def matrix(self, precise: bool = False) -> Floats:
+        return products.square(self.coded, 1 / self.base.divisor, precise)
 
     def cross(self, other: "Genomic") -> Floats:
         block = products.cross(self.coded, other.coded)

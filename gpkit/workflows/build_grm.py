@@ -32,6 +32,7 @@ from gpkit.workflows.run import Run
 from gpkit.workflows.settings import declared
 
 OUTPUTS = (*SUFFIXES, ".inbreeding.tsv", ".qc.tsv")
+SAFE_DIAGONAL = 0.01  # with less, the inverse would magnify the rounding of float32 sums past 0.00001
 MODEL_OF_KIND = {"pedigree": "pblup", "single-step": "ssgblup"} | dict.fromkeys(KINDS, "gblup")
 
 
@@ -117,7 +118,10 @@ def _matrix(options: GrmOptions, model: Model, relations: Relations, kept: Integ
     if model.named.relationship == "single-step" and options.kind in KINDS:
         assert relations.single_step.core
         return relations.single_step.core.matrix
-    return relations.main_term(model)[GENETIC].select(kept).matrix()
+    own = relations.main_term(model)[GENETIC].select(kept)
+    if isinstance(own, Genomic):
+        return own.matrix(precise=options.inverse and options.add_diagonal < SAFE_DIAGONAL)
+    return own.matrix()
 
 
 def _write_whole(options: GrmOptions, cohort: Cohort, values: Floats, run: Run) -> Floats:

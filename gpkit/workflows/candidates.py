@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpkit.analysis.ranking import FEMALE, MALE, Candidates
+from gpkit.analysis.ranking import MALE, SEXES, Candidates
 from gpkit.analysis.rules import Rules
 from gpkit.data.labels import among, levels_of, texts
 from gpkit.data.pedigree import Pedigree
@@ -26,11 +26,6 @@ from gpkit.workflows.options.decisions import SelectOptions
 from gpkit.workflows.run import Run
 
 GEBV = ".gebv.tsv"
-SEXES = (
-    dict.fromkeys(("m", "male", "1"), MALE)
-    | dict.fromkeys(("f", "female", "2"), FEMALE)
-    | dict.fromkeys(("", "0", "u", "unknown", "?"), "")
-)
 PARENTS = ("sire", "dam")
 
 

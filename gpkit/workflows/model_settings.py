@@ -13,7 +13,7 @@ from gpkit.workflows.settings import flag
 SETTINGS = ("theta", "degree", "coef0", "pca")
 
 
-def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
+def models_of(names: Sequence[str], options: RecordOptions, folds_by_parents: bool = False) -> list[Model]:
     if options.kind == "dominance":
         raise InputError(
             "Dominance is not inherited, so --kind dominance gives no breeding values. Give --dominance."
@@ -45,7 +45,7 @@ def models_of(names: Sequence[str], options: RecordOptions) -> list[Model]:
     users += [f"--polygenic {options.polygenic}"] * (options.polygenic in ("family", "pedigree"))
     if users and not options.pedigree:
         raise InputError(f"{users[0]} needs the parents. Give them with --pedigree.")
-    if options.pedigree and not users and not getattr(options, "group", None):
+    if options.pedigree and not users and not folds_by_parents:
         log.warning("%s does not use the pedigree. --model ssgblup does.", models[0].label)
     polygenic = options.polygenic or ("independent" if options.error_variance else "none")
     return [

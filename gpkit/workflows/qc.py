@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpkit.analysis.ranking import FEMALE, MALE
+from gpkit.analysis.ranking import FEMALE, MALE, SEXES
 from gpkit.data.genotypes import Genotypes
 from gpkit.data.labels import among, texts
 from gpkit.data.records import AnimalTable, Attributes, near_misses
@@ -15,7 +15,6 @@ from gpkit.numerics.arrays import Texts
 from gpkit.reports.columns import by_column
 from gpkit.reports.overview import Overview
 from gpkit.runtime.errors import InputError, some
-from gpkit.workflows.candidates import SEXES
 from gpkit.workflows.genotype_inputs import read_genotypes
 from gpkit.workflows.inputs import read_animal_table
 from gpkit.workflows.options.qc import QcOptions

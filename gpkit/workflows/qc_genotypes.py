@@ -21,7 +21,7 @@ from gpkit.data.quality import (
 from gpkit.data.records import Attributes
 from gpkit.formats.pedigrees import PedigreeRows
 from gpkit.numerics.arrays import Array, Floats, Integers, Texts
-from gpkit.numerics.leading import leading_components
+from gpkit.numerics.leading import principal_components
 from gpkit.numerics.packed import MISSING, frequencies_of
 from gpkit.reports.qc_page import binned
 from gpkit.reports.tables import Roster
@@ -128,7 +128,7 @@ def _compare(
         _write_parentage(audit, panel, ids, pedigree, parentage, original)
 
     with step("Principal components"):
-        scores, run.summary["component_shares"] = leading_components(panel.sketch, COMPONENTS, options.seed)
+        scores, run.summary["component_shares"] = principal_components(panel.sketch, COMPONENTS, options.seed)
     components = {f"pc{number}": own for number, own in enumerate(scores.T, 1)}
     return {"heterozygosity": panel.heterozygosity} | components
 

@@ -41,7 +41,7 @@ class Study:
         method = Method(
             iterations=self.options.max_iterations,
             held_bytes=self.cohort.held_bytes,
-            reliabilities=self.purpose.reliabilities,
+            reliabilities=not self.purpose.validates,
             gxe=model.gxe,
         )
         solver = self.options.solver if model.named.on_markers else AUTO  # the others have only their own

@@ -57,7 +57,7 @@ class Validation:
 
 def work(options: ValidateOptions, run: Run) -> None:
     _refuse_unused(options)
-    models = models_of(list(dict.fromkeys(options.model)), options)
+    models = models_of(list(dict.fromkeys(options.model)), options, folds_by_parents=bool(options.group))
     column = options.holdout and schemes.holdout_column(options.holdout)
     study = read_study(options, run, models, (options.folds, options.group, column))
     environments = [name for own in study.traits if own.environment for name in own.environment.levels]
@@ -74,7 +74,7 @@ def work(options: ValidateOptions, run: Run) -> None:
     sets = schemes.training_sets(options.training, study.cohort.animals.population, recorded)
     unplaced = checks & (study.cohort.animals.population == "")
     sets = [replace(own, members=own.members | unplaced) for own in sets]
-    purpose = Purpose(reliabilities=False, rounds=len(folds) * len(sets) + 1, leave_one_out=options.loo)
+    purpose = Purpose(validates=True, rounds=len(folds) * len(sets) + 1, leave_one_out=options.loo)
     study, variances = replace(study, purpose=purpose), study.variances_for(models)
     if options.dry_run:
         return show_plans(study, variances, run)

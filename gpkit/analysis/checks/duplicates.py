@@ -9,11 +9,12 @@ from gpkit.numerics import pairs
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.numerics.packed import Calls
 from gpkit.numerics.products import cross
-from gpkit.runtime.budget import in_parallel, spans
+from gpkit.runtime.budget import current, in_parallel, spans
 from gpkit.runtime.progress import step
 
 SEARCH_MARKERS = 1020
-BAND, EARLIER = 512, 16 * 512  # animals, of one block of comparisons
+BAND = 512  # animals
+BLOCKS = 32  # of a band by a band, that all threads hold together
 SEARCH_MARGIN = 0.04  # over five standard errors of a concordance of 0.95 on so many markers
 
 
@@ -40,11 +41,11 @@ def _closest_earlier(calls: Calls) -> tuple[Integers, Floats]:
     genotype, called = pairs.indicators(calls, *masks), pairs.indicators(calls, masks.called)
     complete = calls.checked().complete
     partner, agreement = np.zeros(calls.animals, np.intp), np.zeros(calls.animals)
-    bands = spans(calls.animals, BAND)
+    bands, width = spans(calls.animals, BAND), BAND * max(BLOCKS // current().threads, 1)
 
     def search(band: slice) -> None:
         own, own_called = genotype.select(band), called.select(band)
-        for earlier in spans(band.stop, EARLIER):
+        for earlier in spans(band.stop, width):
             share = cross(genotype.select(earlier), own)
             shared = calls.markers if complete else cross(called.select(earlier), own_called)
             share /= np.where(shared < FEWEST_MARKERS, np.inf, shared)
