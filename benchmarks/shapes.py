@@ -6,7 +6,6 @@ import shutil
 import sys
 import tempfile
 from dataclasses import dataclass, field
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -198,14 +197,21 @@ def commands(name, shape, options):
         "simulate": {"animals": animals, "markers": markers},
     }
     for job, own in jobs.items():
-        row(name, job, *(shape.gpkit(job, own, way, refusable=True) for way in options.interfaces))
+        for way in interfaces(name, job, list(jobs), options):
+            row(name, job, way, shape.gpkit(job, own, way, refusable=True))
 
 
 def models(name, shape, options):
-    """The interfaces take turns."""
-    for model, way in zip(options.models, cycle(options.interfaces)):
+    for model in options.models:
         own = shape.study | {"model": model} | (shape.pedigree if MODELS[model].on_pedigree else {})
-        row(name, model, way, shape.gpkit("fit", own, way, refusable=True, patience=options.patience))
+        for way in interfaces(name, model, options.models, options):
+            row(name, model, way, shape.gpkit("fit", own, way, refusable=True, patience=options.patience))
+
+
+def interfaces(name, job, jobs, options):
+    """All on the smallest shape, where their cost shows most. On the others they take turns."""
+    place = list(SHAPES).index(name)
+    return INTERFACES if options.all_interfaces or not place else [INTERFACES[(place + jobs.index(job)) % 3]]
 
 
 PARTS = {own.__name__: own for own in (peers, commands, models)}
@@ -216,7 +222,7 @@ if __name__ == "__main__":
     parser.add_argument("--janusx", required=True, type=lambda path: shlex.quote(str(Path(path).absolute())))
     parser.add_argument("--shapes", nargs="+", default=[""], help="parts of their names")
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=list(MODELS))
-    parser.add_argument("--interfaces", nargs="+", default=INTERFACES, choices=INTERFACES)
+    parser.add_argument("--all-interfaces", action="store_true", help="on every shape")
     parser.add_argument(
         "--patience", type=float, default=600, help="the seconds after which a model is stopped"
     )

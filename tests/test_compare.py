@@ -179,3 +179,11 @@ def test_movers_show_what_changed_in_their_data(herd, caplog):
     causes = gpkit.compare(old, new, movers=90, out=herd.folder / "diff").table("movers").set_index("id")
     assert causes.what_changed["a4"].startswith("records used 1 -> 0")
     assert "has changed since its run" in caplog.text
+
+
+def test_an_earlier_pass_does_not_outlive_a_comparison_that_fails_on_its_input(compare):
+    passed = compare(min_correlation=0.5).files[".passed"]
+    assert passed.exists()
+    with pytest.raises(gpkit.InputError):
+        compare(min_correlation=0.5, index="typo=1")
+    assert not passed.exists()

@@ -80,3 +80,31 @@ def test_two_environments_that_share_no_line(herd):
     assert not between.query("term == 'residual'").estimate.any()
     assert len(between.query("term == 'genetic'")) == 1
     assert result.table("gebv").gebv.notna().all()
+
+
+def test_unnamed_variances_do_not_serve_two_traits(tmp_path):
+    flock = make_flock(tmp_path)
+    (typed := tmp_path / "typed.tsv").write_text("term\testimate\ngenetic\t1\nresidual\t2\n")
+    with pytest.raises(gpkit.InputError, match="names no trait"):
+        gpkit.fit(**flock.options(model="pblup", trait="y,z", variances=typed))
+
+
+def test_a_numbered_column_of_two_files_is_refused(tmp_path):
+    flock = make_flock(tmp_path)
+    table, bare = flock.table.dropna(), {"sep": " ", "header": False, "index": False}
+    table[["id", "id", "y", "z"]].to_csv(pheno := tmp_path / "a.phen", **bare)
+    table[["id", "id", "age"]].to_csv(covariates := tmp_path / "a.qcovar", **bare)
+    with pytest.raises(gpkit.InputError, match="PHENO1 could be a column of"):
+        gpkit.fit(**flock.options(pheno=pheno, animals=covariates, trait="PHENO2", covariate="PHENO1"))
+    table[["id", "age", "z", "y"]].to_csv(pheno, **bare)
+    flock.table[["id", "sire", "dam", "born"]].to_csv(pedigree := tmp_path / "a.ped.txt", **bare)
+    with pytest.raises(gpkit.InputError, match="V4 could be a column of"):
+        gpkit.fit(**flock.options(pheno=pheno, pedigree=pedigree, trait="V4", unknown_parents="V4"))
+
+
+def test_zeros_far_from_all_other_records_are_data_and_are_flagged(herd):
+    frame = herd.table.assign(y=20 + (herd.table.y - herd.table.y.mean()) / herd.table.y.std())
+    frame.loc[zeros := frame.dropna().index[:3], "y"] = 0
+    result = fitted(herd, frame=frame)
+    assert result.summary["fits"][0]["records"] == frame.y.count()
+    assert set(result.table("qc").query("reason.str.contains('of 0')").id) == set(frame.id[zeros])

@@ -257,3 +257,28 @@ def test_chicks_from_another_model_are_not_ranked_with_the_hens(tmp_path):
     assert set(ranking.reliability_method) == {"approximate"}
     with pytest.raises(gpkit.InputError, match="different models"):
         gpkit.select(old.prefix, chicks.prefix, out=tmp_path / "mixed")
+
+
+def test_chicks_genotyped_after_a_single_step_fit_take_their_predictions(tmp_path):
+    family = {"pedigree": f"{HENS}.pedigree.tsv", "population": "line"}
+    fit = gpkit.fit(
+        geno=GENO, pheno=f"{HENS}.pheno.tsv", trait="eggs", model="ssgblup", **family, out=tmp_path / "fit"
+    )
+    chicks = gpkit.predict(fit, geno=f"{HENS}.candidates.bed", **family, out=tmp_path / "chicks")
+    ranking = gpkit.select(chicks, fit, out=tmp_path / "both").table("ranking").set_index("id")
+    both = pd.concat([fit.table("gebv"), chicks.table("gebv")]).sort_values("reliability", kind="stable")
+    expected = both.groupby("id").last()
+    assert (expected.method == "indirect").sum() > 0.8 * len(chicks.table("gebv"))
+    assert ranking["index"].to_dict() == pytest.approx(expected.gebv.to_dict())
+
+
+def test_a_line_is_not_hidden_by_another_population_column(tmp_path):
+    data = {"geno": GENO, "pheno": f"{HENS}.pheno.tsv", "trait": "eggs", "out": tmp_path / "fit"}
+    assert "differ in line" in gpkit.fit(**data, population="hatch").summary["caution"]
+    assert "caution" not in gpkit.fit(**data, population="line").summary
+
+
+def test_values_that_are_all_zero_choose_nobody(tmp_path):
+    (values := tmp_path / "flat.gebv.tsv").write_text("id\ttrait\tgebv\na\ty\t0\nb\ty\t0\n")
+    with pytest.raises(gpkit.InputError, match="no animal ranks first"):
+        gpkit.select(values, top=1, no_sexes=True, out=tmp_path / "plan")

@@ -30,7 +30,8 @@ class BreedingValues:
         ids = texts(dict.fromkeys(animal for own in tables for animal in own.ids))
         traits = list(dict.fromkeys(trait for own in tables for trait in own.table.text("trait")))
         cells = np.full((len(COLUMNS), len(ids), len(traits)), np.nan)
-        for own in tables:
+        ungenotyped = np.zeros(cells.shape[1:], bool)
+        for own in sorted(tables, key=_is_indirect):
             table = own.table
             if table.has("population") != tables[0].table.has("population"):
                 first = tables[0].table.source
@@ -39,7 +40,14 @@ class BreedingValues:
             key, gebv = animal * len(traits) + trait, table.numbers("gebv")
             known = ~np.isnan(gebv)
             allowed = AGREEMENT * np.abs(gebv[known]).max(initial=0)
-            twice = (np.bincount(key)[key] > 1) | (np.abs(cells[0, animal, trait] - gebv) > allowed)
+            differs = np.abs(cells[0, animal, trait] - gebv) > allowed
+            if _is_indirect(own):
+                # Single-step valued these before they were genotyped. The more reliable value stands.
+                again = ungenotyped[animal, trait]
+                known &= ~again | ~(table.numbers("reliability") <= cells[1, animal, trait])
+                differs &= ~again
+            ungenotyped[animal, trait] = table.has("genotyped") and table.text("genotyped") == "no"
+            twice = (np.bincount(key)[key] > 1) | differs
             for row in np.flatnonzero(twice)[-1:]:
                 raise InputError(
                     f"{table.source}, line {table.lines[row]}: {own.ids[row]} has a second value of "
@@ -94,3 +102,8 @@ class BreedingValues:
         if not any(weights.values()):
             raise InputError("--index needs a weight that is not 0.")
         return {trait: weight for trait, weight in weights.items() if weight}
+
+
+def _is_indirect(own: AnimalTable) -> bool:
+    """Whether predict made it from a single-step model."""
+    return own.table.has("method") and own.table.has("reliability")

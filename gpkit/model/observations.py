@@ -13,6 +13,7 @@ from gpkit.numerics.arrays import Flags, Floats, Integers, Texts
 from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 
+ZERO_GAP = 3  # standard deviations of the other values
 OUTLIER_GAP = 10  # times the range of all other records
 
 
@@ -149,6 +150,7 @@ def observe(
     for own in observations.by_environment() if environment else [observations]:
         if not effects.keep_outliers:
             _refuse_gross_outliers(own, records)
+            _flag_far_zeros(own, records, findings)
         _flag_lone_levels(own, records, findings)
     return observations
 
@@ -213,7 +215,8 @@ def _refuse_unexplained_repeats(observations: Observations, records: Records) ->
         raise InputError(
             f"{records.table.source} has repeated IDs with a record of {observations.trait}: "
             f"{some(dict.fromkeys(ids), 3)} ({ids[0]} is on lines {some(lines)}). Remove the extra rows, "
-            f"or give --random {records.id_column} for repeated measurements, or --environment for a trial."
+            f"or give --random {records.id_column} for repeated measurements, or --environment for a trial. "
+            "If the animals are in another column, name it with --id."
         )
 
 
@@ -231,6 +234,20 @@ def _refuse_gross_outliers(observations: Observations, records: Records) -> None
             f"{some(f'{own:g}' for own in np.unique(few))}, far from its other values of {most[0]:g} to "
             f"{most[-1]:g}. Correct that, name a code in --missing, or give --keep-outliers if it is data."
         )
+
+
+def _flag_far_zeros(observations: Observations, records: Records, findings: Findings) -> None:
+    """Zero is data, but other programs write it for no record."""
+    zero = observations.y == 0
+    others = observations.y[~zero]
+    if zero.any() and len(others) >= 20 and 0 < ZERO_GAP * others.std() < others.min():
+        findings.flagged(
+            "record", records.ids[observations.rows[zero]], f"{observations.trait} of 0, far from all others"
+        )
+        log.warning(
+            "%s has %d zeros, far below its other values. They are data, unless you give --missing 0.",
+            observations.trait, zero.sum(),
+        )  # fmt: skip
 
 
 def _flag_lone_levels(observations: Observations, records: Records, findings: Findings) -> None:

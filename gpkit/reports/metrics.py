@@ -138,7 +138,10 @@ def verdict(trait: str, means: Sequence[Row], pairs: Sequence[Row]) -> str:
 def _caveats(best: Mapping[str, Any]) -> str:
     text = f" That is {best['note']}." if best["note"] else ""
     if best["accuracy"] > 1:
-        text += " An accuracy above 1 means that h2 is estimated too low, or that the sample is small."
+        text += (
+            " An accuracy above 1 means lines or breeds that --population does not name, an h2 that is "
+            "estimated too low, or a small sample."
+        )
     if best["correlation"] < 2 * best["correlation_se"]:
         return f"{text} That is not clearly better than chance."
     if best["slope_differs_from_1"]:

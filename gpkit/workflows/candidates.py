@@ -122,6 +122,10 @@ def read_roll(options: SelectOptions, run: Run) -> Roll:
         raise InputError(f"No candidate can be ranked: {some(dict.fromkeys(note))}. They are {some(ids, 3)}.")
 
     index = own @ np.array(list(weights.values()))
+    if not np.nan_to_num(values.at(values.ids, list(weights))).any():
+        raise InputError(
+            f"All values of {some(weights)} are 0, so no animal ranks first. Check the fit's h2."
+        )
     shown_sex = texts([""] * len(ids)) if sex is None else sex
     family = _families(attributes, pedigree, ids, options, run)
     # The ID settles ties, so that the order of the files' rows does not.

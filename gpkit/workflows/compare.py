@@ -58,6 +58,8 @@ class Part:
 
 
 def work(options: CompareOptions, run: Run) -> None:
+    if PASSED in run.earlier:  # should this run fail, the earlier verdict must not pass for its own
+        with_suffix(options.out, PASSED).unlink(missing_ok=True)
     old = Evaluation.read(options.old, options.old_pheno, options.old_pedigree, options, run)
     new = Evaluation.read(options.new, options.new_pheno, options.new_pedigree, options, run)
     _check(old, new)
@@ -247,7 +249,8 @@ def _publish(results: dict[str, Any], failures: list[str], by_population: bool, 
     run.write_findings()
     run.write_page()
     agreement, movers = results["agreement"], results["movers"]
-    run.show(Overview("Old and new", {name: agreement[name] for name in SHOWN if name in agreement}))
+    note = "All checks passed." if "checks" in results and not failures else ""
+    run.show(Overview("Old and new", {name: agreement[name] for name in SHOWN if name in agreement}, note))
     biggest = np.argsort(-np.abs(movers["change_sd"]), kind="stable")[:5]
     names = ("id", "trait", "old", "new", "change_sd", "what_changed")
     run.show(Overview("Biggest movers", {name: movers[name][biggest] for name in names}))

@@ -43,6 +43,8 @@ def read_genotypes(options: GenotypeOptions, run: Run) -> Genotypes:
 
 
 def _read_file(path: Path, options: GenotypeOptions, run: Run) -> Genotypes:
+    if not path.exists() and with_suffix(path, ".bed").exists():
+        raise InputError(f"There is no {path}. Give --geno {path}.bed, or --bfile {path}.")
     own = format_of(path, options.geno_format)
     for file in own.files(path):
         run.reads(file)

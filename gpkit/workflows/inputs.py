@@ -18,6 +18,7 @@ from gpkit.workflows.options.shared import GenotypeOptions, TableOptions
 from gpkit.workflows.run import Run
 
 GROUPS_IN_PEDIGREE = "pedigree"
+NUMBERED = re.compile(r"(V|PHENO)[0-9]+", re.IGNORECASE)  # a column of a table without a header
 
 
 def read_animal_table(path: Path, columns: list[str | None], options: TableOptions, run: Run) -> AnimalTable:
@@ -54,7 +55,14 @@ def read_records(options: RecordOptions, run: Run, further: tuple[str | None, ..
         fam = format_of(path).files(path)[-1]
         records = AnimalTable.of(plink.read_fam(fam, options.encoding, options.missing), "iid")
     animals = read_animal_table(options.animals, wanted, options, run) if options.animals else None
+    for name in filter(NUMBERED.fullmatch, (part for own in wanted if own for part in re.split("[:=]", own))):
+        if animals and name not in options.trait and animals.table.has(name) and records.table.has(name):
+            raise _ambiguous(name, records.table.source, animals.table.source)
     return Records.of(records, animals)
+
+
+def _ambiguous(column: str, first: str, second: str) -> InputError:
+    return InputError(f"{column} could be a column of {first} or of {second}. Give the second a header.")
 
 
 def pedigree_of(options: GenotypeOptions, run: Run, ids: Texts) -> Pedigree | None:
@@ -89,4 +97,6 @@ def parent_groups(column: str, attributes: Attributes, ids: Texts, options: Geno
         return listed.groups_of(ids)
     if own := listed.attributes(options.missing):
         attributes = Attributes((*attributes.tables, own))
+    elif NUMBERED.fullmatch(column) and listed.file.cells.shape[1] > 3:
+        raise _ambiguous(column, attributes.holding(column)[0].table.source, listed.source)
     return attributes.labels(column, ids)[:, None].repeat(2, axis=1)

@@ -19,6 +19,7 @@ from gpkit.relationships.labelled import Labelled
 from gpkit.reports.overview import NOT_INHERITED, best_animals
 from gpkit.reports.tables import Roster, gebv_table, level_table
 from gpkit.runtime.errors import InputError, some
+from gpkit.runtime.outputs import with_suffix
 from gpkit.runtime.progress import log
 from gpkit.workflows import inputs
 from gpkit.workflows.cohort import candidate_cohort
@@ -29,6 +30,8 @@ OUTPUTS = (".gebv.tsv", ".levels.tsv", ".qc.tsv")
 
 
 def work(options: PredictOptions, run: Run) -> None:
+    if not options.model.is_file() and (own := with_suffix(options.model, ".model")).is_file():
+        raise InputError(f"{options.model} is a run. Name its model, {own}.")
     model = read_model(run.reads(options.model))
     if options.population and not model.population_column:
         raise InputError(

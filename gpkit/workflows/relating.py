@@ -55,7 +55,7 @@ def related_animals(
 def report_agreement(relations: Relations, run: Run) -> None:
     assert relations.single_step.core
     rows = run.summary["agreement"] = relations.single_step.core.agreement
-    note = "The slope of G on A22 should be near 1. The last two columns are their correlations."
+    note = "A slope of G on A22 under 0.5 suggests wrong IDs. The last two columns are their correlations."
     run.show(Overview("Genotypes and pedigree", from_rows(rows, list(rows[0])), note))
     if poor := [own["population"] for own in rows if float(own["slope"]) < POOR_SLOPE]:  # type: ignore[arg-type]
         log.warning("G and A22 hardly agree in %s. Check the IDs and parents with gpkit qc.", some(poor))

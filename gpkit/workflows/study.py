@@ -75,6 +75,8 @@ def read_study(
     if options.truth and len(options.truth) != len(names):
         raise InputError(f"--truth needs a column for each trait, in their order: {some(names)}.")
     given = read_variances(run.reads(options.variances), options.encoding) if options.variances else None
+    if given and len(names) > 1 and not any(first for _, first, _ in given.rows):
+        raise InputError(f"{given.source} names no trait, and there are {len(names)}. Add the column trait1.")
     cohort, relations = related_animals(options, run, models, records.attributes, records.ids)
     animal = match_records(records, cohort.animals, run.findings)
     animal[~among(records.ids, cohort.listed)] = -1
@@ -85,8 +87,7 @@ def read_study(
         observe(name, _effects(name, names, options, records), records, animal, animals, run.findings)
         for name in names
     ]
-    if not options.population:
-        _warn_of_populations(options, records, run)
+    _warn_of_populations(options, records, run)
     run.summary["counts"] |= {
         "rows_read": len(records.ids),
         "records": {own.trait: len(own) for own in traits},
@@ -97,12 +98,17 @@ def read_study(
 
 
 def _warn_of_populations(options: RecordOptions, records: Records, run: Run) -> None:
-    used = {part.casefold() for term in (*options.fixed, *options.random) for part in term.split(":")}
-    for name in filter(records.has, POPULATION_NAMES):
-        table = records.attributes.holding(name)[0].table
-        if name not in used and 1 < len(labels := set(table.labels(name)) - {""}) <= len(table) / 50:
+    terms = (*options.fixed, *options.random, options.population or "")
+    used = {part.casefold() for term in terms for part in term.split(":")}
+    for name in (own for own in POPULATION_NAMES if own not in used and records.has(own)):
+        holding = records.attributes.holding(name)[0]
+        table, cells = holding.table, holding.table.labels(name)
+        ids, labels = holding.ids[cells != ""], cells[cells != ""].tolist()
+        within = records.attributes.labels(options.population, ids) if options.population else [""] * len(ids)
+        mixed = len(set(zip(within, labels, strict=True))) > len(set(within))
+        if mixed and len(set(labels)) <= len(table) / 50:
             run.summary["caution"] = (
-                f"The animals differ in {name} ({some(sorted(labels))}). Without --population "
+                f"The animals differ in {name} ({some(sorted(set(labels)))}). Without --population "
                 f"{table.spelled(name)}, that counts as merit and inflates reliabilities and accuracy."
             )
             log.warning("%s", run.summary["caution"])

@@ -244,9 +244,9 @@ def _confounding(validation: Validation, trait: str, training: str) -> str:
     """Between the levels of a fixed factor, corrected records hold only the additive fit's own values."""
     cells = [cell for cell, _ in _cells(validation, trait, training)]
     shares = validation.yardsticks[trait][0].shares_between_levels(cells)
+    advice = "If its levels are lines or breeds, give it as --population. If they are times, use --holdout."
     return "".join(
-        f" The predictions differ much by {name}, a fixed effect, which flatters these figures: "
-        f"give --population {name} in its place."
+        f" The predictions differ much by {name}, a fixed effect, which flatters these figures. " + advice
         for name, share in shares.items()
         if share > CONFOUNDED
     )
