@@ -66,7 +66,7 @@ def figures(name, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(CASES))
-    parser.add_argument("--seeds", type=int, default=200)
+    parser.add_argument("--seeds", type=int, default=600)
     parser.add_argument("--processes", type=int)
     options, columns = parser.parse_args(), {}
     with ProcessPoolExecutor(options.processes) as pool:
