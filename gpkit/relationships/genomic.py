@@ -43,11 +43,7 @@ class Genomic:
 
     def scale(self) -> float:
         coded = self.coded
-        total = (
-            0.0
-            if coded.calls.whole
-            else -float(coded.calls.rounding_variance() @ self._value_of_a_copy() ** 2)
-        )
+        total = -float(coded.calls.rounding_variance() @ self._value_of_a_copy() ** 2)
         for group in np.unique(coded.group):
             tally = coded.calls.tally(members := coded.group == group)
             for span in spans(coded.markers, CACHED_MARKERS):
