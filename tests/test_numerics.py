@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -114,3 +118,16 @@ def test_a_triangle_with_the_same_products(rows):
     root = dense.lower_root(matrix)
     assert root.shape == (7, 7) and not np.triu(root, 1).any()
     assert_allclose(root.T @ root, matrix.T @ matrix, atol=1e-4)
+
+
+def test_a_blas_that_loads_during_a_job_keeps_to_its_threads():
+    script = """
+import numpy, threadpoolctl
+from gpkit.numerics import dense
+from gpkit.runtime.budget import limited_to
+with limited_to(1, None):
+    dense.inverse(numpy.eye(3))
+    print({own["num_threads"] for own in threadpoolctl.threadpool_info()})
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "{1}\n"

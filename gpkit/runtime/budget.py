@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 LIBRARY_BYTES = 250 * 2**20  # the interpreter with numpy, scipy and numba loaded
 
 
@@ -41,12 +42,17 @@ def current() -> Budget:
 @contextmanager
 def limited_to(threads: int | None, memory: int | None) -> Iterator[Budget]:
     budget = Budget(threads or allowed_threads(), memory or allowed_memory())
-    token = _budget.set(budget)
+    token, earlier = _budget.set(budget), os.environ.get(BLAS_THREADS)
+    os.environ[BLAS_THREADS] = str(budget.threads)  # for scipy's BLAS, which may load during the job
     try:
         with ThreadpoolController().limit(limits=budget.threads):
             yield budget
     finally:
         _budget.reset(token)
+        if earlier is None:
+            os.environ.pop(BLAS_THREADS, None)
+        else:
+            os.environ[BLAS_THREADS] = earlier
 
 
 @contextmanager
