@@ -31,7 +31,7 @@ class Alignment:
     complemented: Flags
     reason: dict[str, Flags]  # why markers are absent
     ambiguous: Flags  # A/T and C/G markers, whose letters cannot show their strand
-    partner: Integers  # like source, but also where the alleles disagree
+    partner: Integers  # as `source`, but also for the markers whose alleles disagree
 
     def counts(self) -> dict[str, int]:
         found = self.source >= 0
@@ -262,7 +262,7 @@ def _unique(keys: Sequence[Hashable]) -> dict[Hashable, int]:
 
 
 def _orientation(counted: str, other: str, first: str, second: str) -> tuple[bool, bool, bool, bool]:
-    """Whether the given alleles agree with the wanted, swapped, complemented, and ambiguously so."""
+    """Four flags on the given alleles against the wanted: they agree, swapped, complemented, ambiguous."""
     ambiguous = COMPLEMENT.get(counted) == other
     for complemented in (False, True):
         given = [COMPLEMENT.get(a, a) if complemented else a for a in (first, second)]
@@ -272,7 +272,7 @@ def _orientation(counted: str, other: str, first: str, second: str) -> tuple[boo
                 return True, bool(swapped), complemented, ambiguous
         if not {counted, other} <= COMPLEMENT.keys():
             break
-    # Each side names one base, as in a .raw. Unless strands could explain it, they are the marker's two.
+    # Each side names one base, as in a .raw. Unless strands explain it, they are the marker's two alleles.
     ours, theirs = {counted, other} - {UNKNOWN_ALLELE}, {first, second} - {UNKNOWN_ALLELE}
     bases = ours | theirs
     if len(ours) == len(theirs) == 1 and bases <= COMPLEMENT.keys() and COMPLEMENT[min(bases)] not in bases:

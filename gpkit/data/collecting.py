@@ -31,7 +31,7 @@ def check_size(source: str, markers: int, animals: int, genotype_bytes: int = 0)
 
 
 def foreseen(count: int) -> int:
-    """What a count will reach by the end of the file, on the low side, so that a refusal comes early."""
+    """A low estimate of what a count will reach by the end of the file, so that a refusal comes early."""
     return max(count, int(0.8 * count / share_read()))
 
 
@@ -44,7 +44,10 @@ def in_blocks(rows: Iterable[Array]) -> Iterator[Array]:
 
 
 def collected(source: str, blocks: Iterable[Array], by_animal: bool = False) -> Calls:
-    """The calls in blocks of 0 to 2 and MISSING. A row is a marker, or an animal in blocks of fours."""
+    """Gather blocks of 0 to 2 and MISSING into calls.
+
+    A row is a marker or, if `by_animal`, an animal. Blocks of animals hold a multiple of four rows.
+    """
     store, checked = _ByAnimal() if by_animal else _ByMarker(), 0
 
     def check(rows: int, width: int, size: int) -> None:
@@ -66,7 +69,7 @@ def collected(source: str, blocks: Iterable[Array], by_animal: bool = False) -> 
 
 
 class _ByMarker:
-    """Rows in bytearrays, which grow without a second copy."""
+    """A store of genotypes with a row for each marker, in bytearrays, which grow without a second copy."""
 
     def __init__(self, whole: bool = True) -> None:
         self.whole, self.rows, self.width = whole, 0, 0
@@ -95,7 +98,7 @@ class _ByMarker:
 
 
 class _ByAnimal(_ByMarker):
-    """Rows of animals in bands of markers, so that each band can be turned and freed before the next."""
+    """A store with a row for each animal, in bands of markers that are transposed and freed one by one."""
 
     def add(self, block: Array) -> None:
         if not self.rows:

@@ -11,7 +11,7 @@ from gpkit.numerics.arrays import Integers, Texts
 
 
 def constant_columns(table: Table, used: Iterable[str], owner: Integers, owners: int) -> dict[str, Texts]:
-    """The other columns in which no owner of rows, such as an individual, has two values, by owner."""
+    """The unused columns that are constant within each owner of rows, such as an individual, by owner."""
     taken = {name.casefold() for name in used}
     columns = {}
     for name in table.names:

@@ -53,7 +53,7 @@ def years_of_days(cells: Sequence[str], where: str) -> list[int]:
 
 
 def respelt_days(cells: Iterable[str]) -> list[tuple[str, str]]:
-    """Each cell that names an earlier cell's day in another style, with that cell."""
+    """Each cell that names an earlier cell's day in another style, paired with that earlier cell."""
     styles = {cell: _style(cell) for cell in cells if DAY.fullmatch(cell)}
     if len(set(styles.values())) < 2:
         return []
@@ -66,7 +66,7 @@ def respelt_days(cells: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def _style(cell: str) -> str:
-    """What is left of a date without its day, its month and the digits of its year, as in //Y."""
+    """A date's style: what is left without its day, its month and the digits of its year, as in //Y."""
     return re.sub("[0-9]|(?<=[a-z])[a-z]", "", re.sub("[a-z]", "m", re.sub("[0-9]{4}", "Y", cell.lower())))
 
 

@@ -31,7 +31,7 @@ def refuse_far_records(
     factors: Mapping[str, Integers],
     covariates: Sequence[str],
 ) -> None:
-    """Refuse far `values` of a trait, or of its covariates. `factors` numbers the rows' levels."""
+    """Refuse outlying `values` of a trait, or of its covariates. `factors` numbers the rows' levels."""
     levels, table = list(factors.values()), records.table
     _refuse(table.source, trait, values, table.lines[rows], far_values(values, levels))
     for name, factor in factors.items():
@@ -52,7 +52,7 @@ def refuse_far_records(
 
 
 def refuse_far_weather(source: str, name: str, values: Floats, lines: Integers) -> None:
-    """Refuse far values of the environments' covariate. Even among a few, a code such as 999 stands out."""
+    """Refuse outliers in an environmental covariate. Even among a few values, a code like 999 stands out."""
     far = far_covariates(values)
     coded = np.array([abs(value) >= 99 and is_code(value) for value in values])
     if len(others := values[~coded]) > 1:
@@ -63,7 +63,7 @@ def refuse_far_weather(source: str, name: str, values: Floats, lines: Integers) 
 def refuse_far_growth(
     table: Table, trait: str, clock: str, rows: Integers, values: Floats, times: Floats, individual: Integers
 ) -> None:
-    """Refuse far times in these rows, and values that are far for their time or their individual."""
+    """Refuse outlying times in these rows, and values that are outliers for their time or individual."""
     values, times, lines = values[rows], times[rows], table.lines[rows]
     if (far := far_values(times)).mean() <= RARE_TIMES:
         _refuse(table.source, clock, times, lines, far)

@@ -13,7 +13,7 @@ from gpkit.runtime.progress import log
 
 
 def for_any_species(label: str) -> str:
-    """A label of the result files as it is shown to people. The files say 'animal' of plants too."""
+    """A label of the result files for display, with 'individual' for 'animal', which may be a plant."""
     return re.sub(r"\banimal(s?)\b", r"individual\1", label)
 
 

@@ -20,7 +20,7 @@ class Markers:
     name: Texts
     chromosome: Texts
     position: Integers
-    allele: Texts  # the counted one
+    allele: Texts  # the counted allele
     other_allele: Texts
 
     def __len__(self) -> int:
@@ -84,7 +84,7 @@ class Panels:
 
 @dataclass(frozen=True)
 class Genotypes:
-    """What every genotype reader returns."""
+    """The calls with their animals and markers, as every genotype reader returns them."""
 
     source: str
     ids: Texts
@@ -124,7 +124,10 @@ class Genotypes:
 
 
 def plain_chromosomes(names: Texts) -> Texts:
-    """One spelling for chr1A, Chr1a and 1A, and for 01 and 1.0. No number stands for a sex chromosome."""
+    """Chromosome names in one spelling: chr1A and Chr1a become 1A, and 01 and 1.0 become 1.
+
+    No number is taken for a sex chromosome.
+    """
     plain = {
         name: name.upper().removeprefix("CHR").removesuffix(".0").lstrip("0") or "0" for name in set(names)
     }

@@ -41,7 +41,7 @@ class IdRegister:
             self.rule = usual
 
     def foresee(self, ids: Texts) -> None:
-        """Note the IDs of a file that is admitted later. Two with a row each in it are two animals."""
+        """Note the IDs of a file that is admitted later. Two IDs with a row each in it are two animals."""
         self._foreseen.append(ids)
 
     def admit(
@@ -155,7 +155,7 @@ class IdRegister:
             self._flag("animal", names, f"ID in {source} is {outcome} one in {other}", partners)
 
     def _by_other_file(self, pairs: list[Pair], source: str) -> dict[str, list[Pair]]:
-        """The pairs by the first file that has their second ID."""
+        """The pairs, grouped by the first file that has their second ID."""
         wanted, home = {pair.second for pair in pairs}, dict[str, str]()
         for name, ids in reversed(self._files):
             home |= dict.fromkeys(wanted.intersection(ids.tolist()), name)
@@ -166,7 +166,7 @@ class IdRegister:
 
 
 def _occasions_of(ids: Texts, occasions: Array | None, pairs: list[Pair]) -> dict[str, set[object]]:
-    """The occasions on which each ID of the pairs has a row. Without any, all rows are of one occasion."""
+    """The occasions on which each ID of the pairs has a row. Without `occasions`, all rows share one."""
     met: dict[str, set[object]] = {name: set() for pair in pairs for name in pair[:2]}
     for name, occasion in zip(ids, [None] * len(ids) if occasions is None else occasions, strict=True):
         if name in met:

@@ -1,4 +1,4 @@
-"""Several sets of genotypes as one: more animals, more markers, or both."""
+"""Merging several sets of genotypes into one, with more animals, more markers, or both."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -65,7 +65,7 @@ def merged(sets: Sequence[Genotypes], findings: Findings, trust_coding: bool = F
 
 
 def _with_an_allele(genotypes: Genotypes) -> Genotypes:
-    """The markers that name an allele. The others cannot be aligned, and must not hide any calls."""
+    """The genotypes at the markers that name an allele. Others cannot be aligned, and must hide no calls."""
     markers = genotypes.markers
     named = (markers.allele != UNKNOWN_ALLELE) | (markers.other_allele != UNKNOWN_ALLELE)
     if not named.any():

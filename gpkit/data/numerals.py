@@ -22,12 +22,12 @@ def is_number(cell: str) -> bool:
 
 
 def needs_mark(cell: str, mark: str) -> bool:
-    """Whether a cell is a number with this decimal mark, and none with the other: 1,5 but not 1,500."""
+    """Whether a cell is a number with this decimal mark, but not with the other: 1,5 but not 1,500."""
     return bool(WRITTEN[mark].fullmatch(cell)) and not WRITTEN[OTHER_MARK[mark]].fullmatch(cell)
 
 
 def value_of(cell: str, mark: str) -> float:
-    """A cell's number, or infinity if it is none with this decimal mark."""
+    """A cell's number, or infinity if it is not a number with this decimal mark."""
     if not WRITTEN[mark].fullmatch(cell):
         return float("inf")
     return float(cell.translate(TO_PLAIN[mark]))

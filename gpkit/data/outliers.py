@@ -89,7 +89,7 @@ def far_covariates(values: Floats, factors: Sequence[Integers] = ()) -> Flags:
 
 
 def far_in_series(values: Floats, period: Integers, individual: Integers) -> Flags:
-    """Which repeated records are far from what the individual's others and its period's lead one to expect.
+    """Which repeated records are far from the value expected of their individual and period.
 
     The expected value is the period's median times the individual's median ratio to such medians. An
     individual with several far records has a course of its own, so none of them counts.
@@ -163,7 +163,7 @@ def _large_levels(factor: Integers) -> Iterator[Integers]:
 
 
 def _long_side(deviations: Floats) -> int:
-    """1 or -1 if the deviations from a median are skewed to that side, and otherwise 0."""
+    """The side to which deviations from a median are skewed: 1, -1, or 0 for neither."""
     low, high = np.abs(np.quantile(deviations, [0.1, 0.9]))
     return int(high > 2 * low > 0) - int(low > 2 * high > 0)
 
@@ -251,7 +251,7 @@ def _is_far(rest: Floats, cluster: Floats, sign: int, tests: int) -> bool:
 
 
 def _are_days(rest: Floats, cluster: Floats, sign: int) -> bool:
-    """Whether a cluster looks like a test's survivors on its last day, or like deaths all along the way."""
+    """Whether a cluster looks like days survived: survivors on a test's last day, or deaths along the way."""
     if sign < 0:
         return (
             len(cluster) > 2 and cluster[-1] <= 0 and cluster[-1] - cluster[0] > (cluster[0] - rest[-1]) / 2

@@ -80,7 +80,7 @@ class Pedigree:
         return Pedigree.of("The model's pedigree with the new one", rows, np.arange(len(rows)))
 
     def ancestry(self, animals: Integers) -> Flags:
-        """These animals and all their ancestors."""
+        """Flags that mark these animals and all their ancestors."""
         marked = np.zeros(len(self) + 1, bool)
         marked[animals] = True
         for span in reversed(self.generations):
@@ -88,7 +88,7 @@ class Pedigree:
         return marked[:-1]
 
     def pruned(self, animals: Integers) -> tuple[Integers, Integers]:
-        """These animals with their ancestors, and the animals' places among those."""
+        """The places of these animals and their ancestors, and the animals' places among those."""
         kept = np.flatnonzero(self.ancestry(animals))
         return kept, np.searchsorted(kept, animals)
 
@@ -104,7 +104,7 @@ class Pedigree:
 
 
 def numbered(rows: Texts) -> tuple[Texts, Integers, Integers]:
-    """Number a pedigree: its IDs, those with a row first; its rows as places; and each sire and dam."""
+    """A pedigree as numbers: its IDs (those with a row first), its rows as places, and each ID's parents."""
     cells, first = rows.T.ravel().tolist(), {UNKNOWN: -1}  # the cell in which each ID first occurs
     found = np.fromiter(map(first.setdefault, cells, count()), np.intp, len(cells))
     ids, place = texts(list(first)[1:]), np.full(len(cells) + 1, -1)
@@ -115,7 +115,7 @@ def numbered(rows: Texts) -> tuple[Texts, Integers, Integers]:
 
 
 def depths(parents: Integers) -> Integers:
-    """The generations of known ancestors of each animal, or -1 in a loop and for its descendants."""
+    """Each animal's number of generations of known ancestors, or -1 if it is in or descends from a loop."""
     depth, waiting, generation = np.full(len(parents) + 1, -1), np.arange(len(parents)), 0
     depth[-1] = 0  # stands for unknown parents
     while (ready := (depth[parents[waiting]] >= 0).all(axis=1)).any():

@@ -9,7 +9,7 @@ from gpkit.runtime.errors import InputError, some
 
 ONE_PLOIDY = "A run takes only one ploidy"
 FEWEST_EXPECTED = 20  # with fewer high doses to expect, an individual could lack them by chance
-USUAL_SHARE = 0.05  # of high doses, where no individual has any to go by
+USUAL_SHARE = 0.05  # the share of high doses to expect if no individual has any
 BLOCK_CALLS = 2**18
 
 

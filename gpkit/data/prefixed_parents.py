@@ -1,4 +1,4 @@
-"""Parents that a pedigree spells otherwise than their rows, as UK1013 for 1013 or the reverse."""
+"""Parents whose IDs differ by a prefix from those in their own rows, as UK1013 from 1013 or the reverse."""
 
 import re
 from collections import Counter

@@ -19,7 +19,7 @@ ROUNDING = 1e-12  # a rate that equals its limit passes
 @dataclass(frozen=True)
 class Limit:
     value: float = 0.0
-    chosen: bool = True  # The user set the limit. Only a default is kept from removing most of the data.
+    chosen: bool = True  # The user set the limit. Only a default limit is refused if it removes most data.
 
 
 @dataclass(frozen=True)

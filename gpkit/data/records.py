@@ -93,7 +93,7 @@ def _refuse_headings(table: Table, column: str) -> None:
 
 @dataclass(frozen=True)
 class Attributes:
-    """What one or more tables say of each animal."""
+    """The animals' attributes, from one or more tables."""
 
     tables: tuple[AnimalTable, ...]
 

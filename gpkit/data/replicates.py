@@ -4,7 +4,7 @@ from collections import Counter
 
 from gpkit.numerics.arrays import Array
 
-FEWEST_REPEATS = 5  # So many lines or crosses must have several plots.
+FEWEST_REPEATS = 5  # This many lines or crosses must have several plots.
 
 
 def has_replicates(*columns: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The column that R and pandas write before a table's own: it holds row numbers, or else the IDs."""
+"""The first column that R and pandas add to a table, which holds row numbers or else the IDs."""
 
 import re
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def row_number_columns(header: Sequence[str], body: Texts) -> int:
 
 
 def refuse_doubtful_ids(source: str, header: Sequence[str], body: Texts, traits: Sequence[str] = ()) -> None:
-    """Stop if the first column may hold row numbers, and another, if no trait, could hold the IDs."""
+    """Stop if the first column may hold row numbers while another, which is no trait, could hold the IDs."""
     if not (are_row_names(header[0]) and look_like_row_numbers(body[:, 0])):
         return
     fewest = min(FEWEST_REPEATED_IDS, len(body))  # a column with a few levels is a factor
@@ -80,7 +80,7 @@ def refuse_doubtful_ids(source: str, header: Sequence[str], body: Texts, traits:
 
 
 def headed_list(source: str, rows: list[list[str]], usual_names: Sequence[str]) -> list[list[str]]:
-    """A list's rows. The header that R or pandas gave it either names the column of names, or is left out."""
+    """A list's rows, with any header from R or pandas either made to label the names' column, or dropped."""
     if len(widths := set(map(len, rows[1:]))) != 1 or (width := widths.pop()) < 2:
         return rows
     header = rows[0]

@@ -104,7 +104,7 @@ class Selection:
         return _passing("animal", ids, self._animal_rules(ids, families, GENOTYPES, findings), findings)
 
     def further_animals(self, ids: Texts, genotyped: int, findings: Findings) -> Flags:
-        """Which of the animals are selected. They start with the genotyped ones, which have passed."""
+        """Which of the animals are selected. The first `genotyped` of `ids` have passed already."""
         removed = findings.reasons_for_removal("animal")
         everyone = np.concatenate([ids, texts(removed.keys() - set(ids))])
         kept = np.ones(len(ids), bool)

@@ -87,7 +87,10 @@ def plain(name: str) -> str:
 
 
 def level_key(label: str) -> str:
-    """One key for Köln, koln and KÃ¶ln, for 01 and 1, and for M and Male. -1 and 0.05 keep theirs."""
+    """A label's key, the same for Köln, koln and KÃ¶ln, for 01 and 1, and for M and Male.
+
+    Numbers such as -1 and 0.05 keep their spelling.
+    """
     if not label.isascii():
         with suppress(UnicodeError):
             label = label.encode("cp1252").decode()
@@ -135,7 +138,7 @@ def _matches(respelt: _Names, originals: _Names) -> Iterator[Match]:
 
 
 def _prefixed(respelt: _Names, originals: _Names) -> Iterator[Match]:
-    """Numbers with a country's letters before them, as UK1013 is for 1013."""
+    """The IDs that are another's number with a country's letters before it, as UK1013 is for 1013."""
     if prefixed := WITH_COUNTRY.findall(f"\n{respelt.text}\n"):
         numbers = _grouped(filter(str.isdecimal, originals.ids), lambda name: name.lstrip("0"))
         for name, number in prefixed if numbers else ():
@@ -158,7 +161,7 @@ def _retyped(respelt: _Names, originals: _Names) -> Iterator[Match]:
 
 
 def _plain_when_joined(name: str) -> str:
-    """The plain name without separators. The point of 121.0 is none, so that does not become 1210."""
+    """The plain name with its separators removed. The point of 121.0 stays, so that it is not 1210."""
     return plain(name if TRAILING_ZEROS.fullmatch(name) else name.translate(WITHOUT_SEPARATORS))
 
 
@@ -219,12 +222,12 @@ def _month_names(month: int) -> list[str]:
 
 
 def _typed_as_day(day: int, month: int) -> list[str]:
-    """What Excel reads as this day of this month, such as 3-1 or MARCH1."""
+    """The texts that Excel reads as this day of this month, such as 3-1 or MARCH1."""
     return [f"{day}-{month}", *(f"{name}-{day}" for name in _month_names(month))]
 
 
 def _typed_as_month(month: int, year: int) -> list[str]:
-    """What Excel reads as this month of a year that ends in these two digits, such as 3-45 or 2019-3."""
+    """The texts that Excel reads as this month of a year ending in two given digits, as 3-45 or 2019-3."""
     years = (1900 + year, 2000 + year)
     in_full = [text for full in years for text in (f"{full}-{month}", f"{month}-{full}")]
     return [*in_full, *(f"{name}-{year}" for name in _month_names(month))]
@@ -264,7 +267,7 @@ def _rounded(suspects: list[str], respelt: _Names, originals: _Names) -> Iterato
 
 
 def _values_kept(number: int, digits: int) -> set[int]:
-    """What a number may become if this many of its digits are written."""
+    """The values that a number may take if only this many of its digits are written."""
     if digits > FLOAT_DIGITS:  # the program wrote the nearest float, in full or as Python does
         mantissa, _, exponent = repr(float(number)).replace(".", "").partition("e+")
         return {int(float(number)), int(mantissa.ljust(int(exponent) + 1, "0")) if exponent else number}
@@ -321,7 +324,7 @@ def _beyond_chance(
     originals: Sequence[str],
     ordinary: Callable[[], Counter[str]],
 ) -> list[Match]:
-    """The matches that are no chance. Lines called A1-2 and A12 are both common, so they need evidence.
+    """The matches that are unlikely to be chance. Names like A1-2 and A12 are both common, so need evidence.
 
     Such a pair counts if no matched ID is written in the style of A12, or if most unmatched ones of either
     style have a partner.

@@ -40,7 +40,10 @@ SEVERAL_PARENTS = 3
 
 
 def lists_of_parents(rows: Texts, suspects: Collection[str]) -> list[str]:
-    """The suspects that name several parents, such as M1,M2. A mark that the IDs use joins only animals."""
+    """The suspects that name several parents, such as M1,M2.
+
+    A mark that also occurs within IDs makes a list only if every part is a known animal.
+    """
     text = "\n".join(rows[:, 0].tolist())
     marks = "".join(mark for mark in LIST_MARKS + PART_MARKS if mark not in text)
     separator = re.compile(f"[\n{re.escape(marks)}]")

@@ -1,4 +1,4 @@
-"""The numbers of a field's rows or columns that a field book names as R01, R02 or as A, B, C."""
+"""Numbering a field's rows or columns, which a field book may name R01, R02 or A, B, C."""
 
 import re
 

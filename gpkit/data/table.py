@@ -251,7 +251,7 @@ def _level_of(cell: str) -> str:
 
 
 def plain_label(cell: str) -> str:
-    """One spelling for 1 and 1.0, and for an accented letter as one character or two."""
+    """A label in one spelling for 1 and 1.0, and for an accented letter as one character or two."""
     return WHOLE.sub(r"\1", unicodedata.normalize("NFKC", cell))
 
 

@@ -1,4 +1,4 @@
-"""A wide table of repeated measurements, with a column for each time, as a table with a row for each time."""
+"""Reshaping repeated measurements from a wide table, with a column for each time, to a row for each time."""
 
 import re
 from collections.abc import Sequence
