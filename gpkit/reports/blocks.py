@@ -10,7 +10,7 @@ from gpkit.numerics.arrays import Flags, Floats, Integers
 
 MOST_POINTS = 700  # A cloud with more points would only make the page heavy.
 MOST_PANELS = 12
-SHADES = 8  # of each of a map's two colours
+SHADES = 8  # the number of shades of each of a map's two colours
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Plot:
     x: Axis
     y: Axis
     series: Sequence[Series]
-    wide: bool = False  # it takes the page's whole width
+    wide: bool = False  # the plot takes the page's whole width
     kind = "plot"
 
     def places(self, series: Series) -> list[tuple[float, float]]:

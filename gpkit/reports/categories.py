@@ -1,4 +1,4 @@
-"""What the tables and the pages say of categorical traits."""
+"""The columns, summary entries and page sections of categorical traits."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -65,7 +65,7 @@ def category_summary(solution: Solution) -> dict[str, Any]:
 
 
 def probability_sections(saved: Saved) -> Iterator[Section]:
-    """For each categorical trait, what a breeding value means for its categories."""
+    """A plot for each categorical trait, of its categories' probabilities against the breeding value."""
     gebv = saved.needed("gebv")
     names = [name for name in gebv.names if name.startswith(PROBABILITY)]
     for trait in dict.fromkeys(gebv.text("trait") if names else ()):

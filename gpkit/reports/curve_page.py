@@ -57,7 +57,7 @@ def curve_sections(saved: Saved) -> Iterator[Section]:
 
 
 def _by_population(table: Table, gebv: Table) -> Iterator[tuple[str, Table]]:
-    """The individuals that have a curve. Those of two populations do not compare."""
+    """Each population's rows of the individuals that have a curve. Curves compare only within one."""
     table = table.select(~np.isnan(table.numbers("legendre0")))
     labels = gebv.labels("population") if gebv.has("population") else texts([""] * len(gebv.text("id")))
     of_id = dict(zip(gebv.text("id"), labels, strict=True))

@@ -11,7 +11,7 @@ from gpkit.numerics.arrays import Floats
 from gpkit.relationships.places import spacing
 from gpkit.reports.blocks import MOST_PANELS, Entry, FieldMap, Grid, Page, Section, figure
 
-MOST_MAPPED = 12_000  # plots, after which no further field is drawn
+MOST_MAPPED = 12_000  # No further field is drawn once this many plots are mapped.
 MOST_LISTED = 40
 LOW_HERITABILITY = 0.3
 RESIDUAL_REACH = 3  # the studentised residual that gets the deepest colour
@@ -109,7 +109,7 @@ def field_sections(saved: Saved) -> Iterator[Section]:
 
 
 def _maps(field: Table) -> list[FieldMap]:
-    """The records and the trend share a scale, so that the trend shows at its true size."""
+    """Maps of a field's records, trend and residuals. The first two share a scale, to compare in size."""
     places = np.column_stack([_in_plots(field.numbers(axis)) for axis in ("col", "row")])
     observed, trend = field.numbers("observed"), field.numbers("trend")
     reach, marked = 2.5 * float(observed.std()) or 1, field.text("doubtful") == "TRUE"

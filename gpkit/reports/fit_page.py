@@ -196,7 +196,7 @@ def _estimates(title: str, table: Table, label: str, pattern: str) -> Grid:
 
 
 def correlations(parameters: Table | None) -> Section:
-    """A lower triangle for each model that has genetic correlations."""
+    """The section on genetic correlations, with a lower triangle for each model that has them."""
     grids = []
     matrices: dict[str, dict[tuple[str, str], Entry]] = {}
     if parameters is not None:
@@ -221,7 +221,7 @@ def correlations(parameters: Table | None) -> Section:
 
 
 def _environments(saved: Saved, trait: str) -> Section:
-    """How the best lines hold up in each environment."""
+    """The section on the best lines' values in each environment."""
     gebv, levels = (
         table.select(table.text("trait") == trait) for table in map(saved.needed, ("gebv", "levels"))
     )
@@ -250,7 +250,7 @@ def _spoken(name: str) -> str:
 
 
 def value_sections(gebv: Table, trait: str, noun: str = "individual") -> Iterator[Section]:
-    """The spread of the values, and the best animals."""
+    """The sections on a trait's breeding values: their spread, and the best individuals."""
     table = gebv.select(gebv.text("trait") == trait)
     table = table.select(~np.isnan(table.numbers("gebv")))
     yield _spread(table, trait, noun)

@@ -41,7 +41,7 @@ FIXED_COLUMNS = ("trait", "term", "level", "estimate", "se", "note")
 
 
 class Strata(NamedTuple):
-    """What correlations are taken within, for each individual."""
+    """Each individual's population and group, within which correlations are taken."""
 
     population: Integers
     group: Integers  # NO_GROUP for none. A run without groups has its populations here.

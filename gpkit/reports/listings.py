@@ -9,7 +9,7 @@ from gpkit.data.table import Table
 from gpkit.numerics.arrays import Floats
 from gpkit.reports.blocks import MOST_PANELS, Entry, Grid, figure, signed_like
 
-VALUE = "value"  # As a format, this is signed, with the decimals that give the largest value three digits.
+VALUE = "value"  # the format with a sign, and the decimals that give the largest value three digits
 HEADERS = {"contribution": "share", "change_sd": "change", "parent1": "parent", "parent2": "parent"}
 HEADERS |= {"animals": "individuals"}
 

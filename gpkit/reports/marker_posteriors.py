@@ -1,4 +1,4 @@
-"""The tables of a Bayesian fit's markers, and what its page and its overview say of the chains."""
+"""The tables of a Bayesian fit's markers, and the notes on its chains for the page and the overview."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -44,7 +44,7 @@ def _on_all_markers(posterior: MarkerPosterior, column: Floats) -> Floats:
 def window_table(
     posteriors: Mapping[str, MarkerPosterior], markers: Markers, length: int
 ) -> dict[str, Array]:
-    """The .windows.tsv."""
+    """The .windows.tsv, with each window's share of each trait's genetic variance."""
     tables, labels = [], markers.labels()
     for trait, posterior in posteriors.items():
         windows, squares = window_shares(posterior, length), _unweighted(posterior, posterior.squares)
@@ -77,7 +77,7 @@ def chain_notes(fit: Mapping[str, Any]) -> list[str]:
 
 
 def window_sections(saved: Saved) -> list[Section]:
-    """For each trait, the windows with the most variance."""
+    """A section for each trait, on the windows with the most genetic variance."""
     if (table := saved.table("windows")) is None:
         return []
     sections = []

@@ -16,7 +16,7 @@ def metafounder_notes(saved: Saved) -> list[str]:
 
 
 def metafounder_sections(saved: Saved) -> list[Section]:
-    """Gamma, and each group's difference from the base."""
+    """The section on metafounders: their relationships Gamma, and each one's difference from the base."""
     gamma, values = saved.table("gamma"), saved.table("metafounders")
     if gamma is None or values is None:
         return []

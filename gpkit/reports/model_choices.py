@@ -1,4 +1,4 @@
-"""What --model auto chose and why, in words and on the page."""
+"""The choice of --model auto and its reason, in words and on the page."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,7 +38,7 @@ def choice_entry(trait: str, choice: ModelChoice, has_groups: bool) -> dict[str,
 
 
 def nested_verdict(choices: Sequence[ModelChoice]) -> str:
-    """What the training sets of a validation chose."""
+    """A sentence on the models that auto chose in the training sets of a validation."""
     totals = Counter[str]()
     for choice in choices:
         totals.update(choice.weights)

@@ -59,7 +59,7 @@ def by_response(entry: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def category_notes(fit: Mapping[str, Any]) -> Iterator[str]:
-    """What a reader must know of a fit's scales, from its entry in the summary."""
+    """Notes on the liability scale of a fit's categorical and two-valued traits, from its summary entry."""
     for name, categories in fit.get("categories", {}).items():
         last = categories["names"][-1]
         yield f"{name} is on the liability scale, where a higher value means more of '{last}'."

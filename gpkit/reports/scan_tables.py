@@ -25,7 +25,7 @@ PEAK_COLUMNS = (
 SHOWN_PEAKS = 10
 ACROSS, UP = 300, 50  # the cells of a plot, each of which keeps one point
 INFLATED = 1.5
-ROUGH = 0.03  # of an approximate se
+ROUGH = 0.03  # A larger relative error of the approximate se prompts a hint at the exact solver.
 
 
 def scan_table(scans: Sequence[Scan], base: Base) -> dict[str, Array]:

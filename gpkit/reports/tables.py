@@ -31,7 +31,7 @@ class Roster:
         return positions(self.listed, self.ids)
 
     def spread(self, column: Array, absent: Any) -> Array:
-        """A column of the animals with values, with `absent` for the other listed ones."""
+        """A column over the animals with values, extended to all listed ones with `absent` for the others."""
         return np.append(column, np.array([absent], column.dtype))[self._places]
 
 

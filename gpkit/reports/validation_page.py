@@ -52,7 +52,7 @@ CURVES = (
 
 
 def rows_of(table: Table | None, **wanted: str) -> list[Row]:
-    """The rows that have the `wanted` cells, in those of these columns that the table has."""
+    """A table's rows that have the `wanted` cells. A wanted column that the table lacks is ignored."""
     if table is None:
         return []
     for name, value in wanted.items():
