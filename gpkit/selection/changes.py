@@ -1,4 +1,4 @@
-"""What changed in one trait and population between two evaluations. NaN stands for an absent value."""
+"""The changes in one trait and population between two evaluations. NaN stands for an absent value."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -24,7 +24,7 @@ class Compatibility:
 
     @classmethod
     def of(cls, sex: Integers, places: Integers, carries: Flags) -> "Compatibility":
-        """Mates share each column of `places`, and no column of `carries`. Rows are candidates."""
+        """Allow mates that share each column of `places` and none of `carries`. Rows are candidates."""
         kinds, kind = np.unique(np.column_stack([sex, places, carries]), axis=0, return_inverse=True)
         allowed = kinds[:, :1] != kinds[:, 0]
         for place in kinds.T[1 : 1 + places.shape[1]]:

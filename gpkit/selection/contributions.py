@@ -78,7 +78,7 @@ class Pool:
         return (square / 2 + self.sampling - self.coancestry) / (1 - self.coancestry)
 
     def floor(self) -> float:
-        """A bound on the rate: the lowest, if contributions could be negative or above their caps."""
+        """A lower bound on the rate: its minimum if contributions could be negative or above their caps."""
         shifted = self.relationship.copy()
         shifted[np.diag_indices(len(shifted))] += RIDGE
         in_sex = np.equal.outer(self.sex, np.arange(len(self.sexes))).astype(float)
@@ -155,7 +155,7 @@ class Frontier:
         gap_allowed = OPTIMALITY_GAP * (1 + np.abs(merit).max())
         while True:
             slope = 2 * pool.related(contributions) - merit
-            if slope @ (contributions - pool.filled(-slope)) <= gap_allowed:  # This bounds the gain left.
+            if slope @ (contributions - pool.filled(-slope)) <= gap_allowed:  # bounds the remaining gain
                 return contributions
             before, between = working.sum(), pool.between(contributions)
             for members in pool.sexes:

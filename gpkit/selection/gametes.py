@@ -1,4 +1,4 @@
-"""The variance among the gametes of an outbred parent. That within its cross is the sum for both parents.
+"""The variance among the gametes of an outbred parent. The variance within a cross is both parents' sum.
 
     variance = ploidy^2 / (4 (ploidy - 1)) * the sum over the markers j and k of a_j a_k (1 - 2 r_jk) D_jk
 
@@ -22,13 +22,13 @@ from gpkit.runtime.budget import spans
 from gpkit.selection.crosses import linkage
 
 BLOCK_ENTRIES = 2**20
-RARE = 0.05  # the copies that a haplotype has at least, so that no phase is impossible
+RARE = 0.05  # the fewest copies that a haplotype is taken to have, so that no phase is impossible
 
 
 def gametic_variances(
     parents: Calls, population: Calls, effect: Floats, chromosome: Integers, morgans: Floats
 ) -> Floats:
-    """Each parent's variance. A marker whose `morgans` is NaN is unlinked."""
+    """Each parent's gametic variance. A marker whose `morgans` is NaN is unlinked."""
     total, ploidy = np.zeros(parents.animals), parents.ploidy
     linkage_group = np.where(np.isnan(morgans), -1, chromosome)
     for number in np.unique(linkage_group):
@@ -45,7 +45,7 @@ def gametic_variances(
 def _between_markers(
     doses: Floats, population: Calls, effect: Floats, morgans: Floats, ploidy: int
 ) -> Floats:
-    """The sum over the pairs of different markers of one chromosome."""
+    """The part of the gametic variance's sum that is over pairs of different markers of one chromosome."""
     counts = population.unpack()
     called = counts != MISSING
     mean = (counts * called).sum(axis=1, dtype=float) / np.maximum(called.sum(axis=1), 1)
@@ -66,7 +66,7 @@ def _between_markers(
 
 
 def _odds_ratio(correlation: Floats, p: Floats, q: Floats, chromosomes: int) -> Floats:
-    """h11 h00 / (h10 h01), from the haplotype frequencies h of two markers with this correlation."""
+    """The odds ratio h11 h00 / (h10 h01), for haplotype frequencies h of markers with this correlation."""
     both = p * q + correlation * np.sqrt(p * (1 - p) * q * (1 - q))
     h11, h10, h01, h00 = (
         np.maximum(h, RARE / chromosomes) for h in (both, p - both, q - both, 1 - p - q + both)

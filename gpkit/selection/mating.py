@@ -14,7 +14,7 @@ from gpkit.selection.compatibility import Compatibility
 from gpkit.selection.contributions import RATE_TOLERANCE, Pool
 
 RESERVES = 200  # This many candidates of a sex are considered for one mating more, or one less.
-PAIRS, FEWEST_MATES = 40_000, 10  # Without sexes, about this many pairs are considered, and so many for each.
+PAIRS, FEWEST_MATES = 40_000, 10  # Without sexes: pairs considered in all, and the fewest mates for each.
 
 
 def apportioned(pool: Pool, contributions: Floats, matings: int) -> Integers:
@@ -95,9 +95,10 @@ def paired(
 def paired_without_sexes(
     relationship: Floats, counts: Integers, limit: float = np.inf
 ) -> tuple[Integers, Integers, Integers]:
-    """As `paired`, where any two parents can be mated but none is selfed. None has over half of the counts.
+    """The pairs and their matings, as in `paired`, where any two parents can be mated but none is selfed.
 
-    Among many parents, each is offered only its least related ones, and one with which all can be paired.
+    No parent may have over half of the counts. Among many parents, each is offered only its least related
+    mates, and one with which all can be paired.
     """
     parents = np.flatnonzero(counts)
     inbreeding = dense.submatrix(relationship, parents, parents) / 2

@@ -1,4 +1,4 @@
-"""Which individuals to phenotype, by CDmean (Rincent et al. 2012, Genetics 192:715).
+"""Choosing the individuals to phenotype, by CDmean (Rincent et al. 2012, Genetics 192:715).
 
 The coefficient of determination (CD) of a contrast c of the genetic values is its reliability (Laloë 1993):
 
@@ -44,7 +44,7 @@ class Candidates:
 
     @cached_property
     def covariances(self) -> Floats:
-        """Individuals x contrasts: each one's covariance with every contrast, scaled to a variance of 1."""
+        """Each individual's covariance with every contrast of variance 1, as individuals x contrasts."""
         variances = self._contrast_variances
         scales = np.where(variances > 1e-9 * variances.max(), variances, np.inf) ** -0.5
         return (self.relationship - group_means(self.relationship, self.population)) * scales
@@ -102,7 +102,7 @@ def chosen(candidates: Candidates, size: int, available: Flags, tested: Integers
 
 
 class _Search:
-    """What a further record of each individual would add to the sum of the targets' CD.
+    """The state of the search: what a further record of each individual would add to the targets' summed CD.
 
     Let x_j be individual j less its kriging prediction from the members. Its record gains
     x_j'M x_j / (x_j'K x_j + ratio), where M is the Gram matrix of the covariances with the targets.
@@ -172,5 +172,5 @@ class _Search:
         return found
 
     def _with_all(self, values: Floats) -> Floats:
-        """x_j' values, for every individual j."""
+        """The product x_j' values for every individual j, where x_j is j less its kriging prediction."""
         return values - self._at_slots(values) @ self._weights
