@@ -1,4 +1,4 @@
-"""What every simulation takes and gives."""
+"""The settings and the result that all simulations share."""
 
 from dataclasses import dataclass, field
 

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from gpkit.numerics.arrays import Array
 
 WEEKS, MEAN_RATES = np.array([28, 42, 56, 70]), np.array([84.0, 82.0, 76.0, 66.0])  # eggs in 100 days
-GENETIC_SLOPES = np.array([0.5, -0.8])  # of the curve's level on true_eggs, and its tilt on true_egg_weight
+GENETIC_SLOPES = np.array([0.5, -0.8])  # the curve's level on true_eggs, and its tilt on true_egg_weight
 PERMANENT_DEVIATIONS, RESIDUAL_DEVIATION = np.array([2.5, 2.0]), 3.0
 LIABILITY_SLOPE, THRESHOLD = 0.25, 0.9  # per gram of true_egg_weight, at a residual variance of 1
 
