@@ -26,7 +26,7 @@ class Duplicates(NamedTuple):
 
 
 def find_duplicates(panel: Panel, order: Integers, limit: float) -> Duplicates:
-    """The animals that agree with one before them in the order, so that a set of clones keeps its first."""
+    """The animals whose genotypes match one earlier in `order`, so that a set of clones keeps its first."""
     searched = panel.thinned(SEARCH_MARKERS).calls.rounded()  # a polyploid's heterozygotes are alike here
     partner, agreement = _closest_earlier(searched.select_animals(order))
     close = np.flatnonzero((agreement >= limit - SEARCH_MARGIN) & (agreement > 0))

@@ -25,7 +25,7 @@ LEAST_RESEMBLANCE = 0.4  # Sibs must show this share of the resemblance that the
 
 
 class SibResemblance(NamedTuple):
-    """How much rarer opposite homozygotes are between recorded sibs than between other animals."""
+    """The resemblance of sibs: how much rarer opposite homozygotes are among them than among others."""
 
     pairs: int
     observed: float
@@ -53,7 +53,7 @@ def mostly_unrelated(panel: Panel, parentage: Parentage) -> bool:
 
 
 def excluded_parents(panel: Panel, parentage: Parentage) -> Flags:
-    """The rows whose conflicts neither errors of genotyping nor one odd chromosome can explain."""
+    """The parentage rows whose conflicts neither genotyping errors nor one odd chromosome can explain."""
     tests = parentage.tests
     tolerated = np.broadcast_to(tests.tolerated, tests.markers.shape) + _from_lost_alleles(panel, parentage)
     if parentage.mostly_failed:  # the best quarter then shows how often true parents conflict

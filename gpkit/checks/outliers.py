@@ -1,4 +1,4 @@
-"""Animals and records that lie far from their group, by measures that a few such ones do not shift."""
+"""Outlying animals and records within groups, by robust measures that a few outliers do not shift."""
 
 from collections.abc import Iterator, Sequence
 
@@ -42,7 +42,7 @@ def odd_heterozygosity(panel: Panel, group: Integers) -> tuple[Flags, Flags]:
 
 
 def misfits(panel: Panel, group: Integers) -> tuple[Integers, Integers, Floats]:
-    """The animals far towards another group, that group, and their places from their group (0) to it (1)."""
+    """The animals that lie far towards another group, that group, and their places from own (0) to it (1)."""
     groups = list(members_of(group))
     if len(groups) < 2:
         return np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0)

@@ -43,9 +43,7 @@ class Panel:
         return _panel(calls.select_markers(chosen).hard_calls(), frequency[chosen])
 
     def thinned(self, most: int) -> "Panel":
-        """A panel of evenly spread markers, for a search among all pairs whose finds are then checked in
-        full.
-        """
+        """A panel of at most `most` evenly spread markers, to search all pairs before a check in full."""
         return self.select(_evenly(self.calls.markers, most))
 
     def select(self, markers: Integers | slice) -> "Panel":

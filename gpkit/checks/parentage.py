@@ -132,7 +132,7 @@ def true_parents(
 
 
 class _Evidence(NamedTuple):
-    """What the pedigree and the tests say of each animal."""
+    """The pedigree's and the parentage tests' evidence on each animal, which narrows a parent's search."""
 
     serves: Flags
     confirmed: Integers  # each animal's sire and dam if they passed their tests, else -1
@@ -142,7 +142,7 @@ class _Evidence(NamedTuple):
 def _shortlists(
     panel: Panel, child: Integers, role: Integers, known: _Evidence, tolerated: float
 ) -> tuple[Integers, Integers]:
-    """Pairs of a place in `child` and an animal that is seldom its opposite homozygote."""
+    """Candidate parents: pairs of a place in `child` and an animal that is seldom its opposite homozygote."""
     searched, (serves, confirmed, original) = panel.thinned(SEARCH_MARKERS), known
     calls, (forward, reverse) = searched.calls, searched.opposites()
     other_role_only = (serves[:, ::-1] & ~serves).T

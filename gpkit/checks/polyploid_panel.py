@@ -1,4 +1,4 @@
-"""The comparisons of individuals where they are polyploid, and so must go by whole doses.
+"""Comparing polyploid individuals, by whole doses.
 
 A gamete carries half of its parent's alleles. Without double reduction, the doses of a parent and its
 offspring therefore differ by at most half the ploidy. That takes the place of opposite homozygotes.
@@ -36,7 +36,10 @@ class PolyploidPanel(Panel):
         return self._summed(rules[rule], *animals)
 
     def tolerated(self, conflict_rate: float) -> float:
-        """Strangers conflict half as often with every two further copies, and so do wrong calls."""
+        """The tolerated rate of conflicts, halved for every two copies above four.
+
+        Conflicts between strangers, and those from wrong calls, become rarer by that factor too.
+        """
         return conflict_rate / 2 ** max(self.calls.ploidy / 2 - 2, 0)
 
     def squared_differences(self, first: Integers, second: Integers) -> Integers:
@@ -60,7 +63,7 @@ class PolyploidPanel(Panel):
         return np.abs(first - second) > self.calls.ploidy / 2
 
     def _foreign(self, child: Floats, sire: Floats, dam: Floats) -> Flags:
-        """Where a child has more copies of an allele than two gametes bring, even by double reduction."""
+        """Whether a child has more copies of an allele than two gametes bring, even by double reduction."""
         ploidy = self.calls.ploidy
         most = np.minimum(2 * np.array([sire, dam]), ploidy / 2).sum(axis=0)
         most_of_other = np.minimum(2 * (ploidy - np.array([sire, dam])), ploidy / 2).sum(axis=0)
