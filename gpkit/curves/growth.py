@@ -114,7 +114,7 @@ class _Iterate:
 def fit_growth(
     curve: Curve, individual: Integers, individuals: int, time: Floats, value: Floats, target: float
 ) -> Growth:
-    """Fit the curves. `individual` numbers each record's individual from 0, and their order is free."""
+    """Fit each individual's curve. `individual` numbers each record's individual from 0, in any order."""
     order = np.argsort(individual, kind="stable")
     points = np.bincount(individual, minlength=individuals)
     series = _Series(points[points > 0], time[order], value[order])

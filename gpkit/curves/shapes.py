@@ -51,7 +51,7 @@ class Curve:
         return centre + np.log(self.beta_of_share(level / self.plateau(parameters))) / rate
 
     def around(self, parameters: Floats, time: Floats) -> Floats:
-        """The same curve with another centre."""
+        """The parameters of the same curve, with its centre moved to `time`."""
         _, slope, rate, centre = parameters
         value, (shape, *_) = self.values(parameters, time)
         moved_slope = slope * np.exp(-rate * (time - centre)) * self.steepness(shape) / shape
