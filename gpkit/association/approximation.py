@@ -1,4 +1,4 @@
-"""The information where each product with P takes iterations.
+"""The approximate information x'P x, for a solver in which each product with P takes iterations.
 
 The solver's preconditioner stands in for P. A random sample of markers gets exact products, which
 give the factor that corrects the others, as in GRAMMAR-Gamma (Svishcheva et al. 2012), and the error that is

@@ -23,7 +23,7 @@ class Estimates(NamedTuple):
 
     effect: Floats
     se: Floats
-    joint_p: Floats  # for each marker, of the test that it has no effect on any response
+    joint_p: Floats  # each marker's p in the test that it has no effect on any response
 
     @property
     def minus_log10_p(self) -> Floats:
@@ -57,11 +57,11 @@ class Scores(NamedTuple):
 class Peak(NamedTuple):
     marker: int
     response: int
-    minus_log10_p: float  # beside the peaks that were found before it
+    minus_log10_p: float  # conditional on the peaks that were found before it
 
 
 def peaks_of(scores: Scores, between: Callable[[int], Floats], threshold: float) -> list[Peak]:
-    """Forward selection: the best marker joins the fixed effects, until none reaches the -log10 p.
+    """The peaks by forward selection: the best marker joins the fixed effects while any reaches `threshold`.
 
     `between` gives x'P z for all markers' x and one marker's z, as markers x responses x responses.
     """

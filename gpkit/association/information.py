@@ -55,7 +55,10 @@ def block_entries() -> int:
 
 
 def marker_forms(factors: Sequence[PevFactor], block: Floats) -> Floats:
-    """c'P c for each row of a float32 block and each factor. Those with one link and basis share the work."""
+    """The form c'P c for each row of a float32 block and each factor.
+
+    Factors with the same link and basis share the work.
+    """
     forms, last = np.empty((len(block), len(factors))), None
     for index, factor in enumerate(factors):
         if not (last and factor.links is last.links and factor.basis is last.basis):

@@ -47,7 +47,7 @@ class MarkerDesign:
     individuals: Integers  # the genotyped individuals whose counts matter
     matrices: list[Matrix]  # records x those individuals, and then x the ungenotyped ones of `content`
     content: GeneContent | None
-    length: int  # of the longest vector on the way from the counts to the records
+    length: int  # the length of the longest vector on the way from the counts to the records
 
     @classmethod
     def of(cls, model: MixedModel, columns: Columns, relations: Relations) -> "MarkerDesign":
@@ -76,7 +76,7 @@ class MarkerDesign:
         return [matrix @ counts for matrix in self.matrices]
 
     def sums(self, vectors: Floats) -> Floats:
-        """D' vectors, as individuals x responses x vectors."""
+        """The products D' vectors, as individuals x responses x vectors."""
         sums = np.hstack([matrix.T @ vectors for matrix in self.matrices])
         sums, of_others = np.split(sums, [len(self.individuals)])
         if self.content:
@@ -100,7 +100,7 @@ class MarkerDesign:
 
 
 def _carriers(model: MixedModel, columns: Columns) -> Matrix:
-    """Records x individuals: each record's own individual or, in a model on parents, each of those."""
+    """The incidence, records x individuals, of each record's individual or, in a parent model, parents."""
     if model.spec.on_ids:
         return incidence(model.individual, len(columns.ids))
     rows = model.table_rows

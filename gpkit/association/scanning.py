@@ -37,7 +37,7 @@ class Scan:
     estimates: Estimates
     exact: Flags  # for each marker, whether its se is exact
     peaks: list[Peak] = field(default_factory=list)
-    error: float = 0.0  # of an approximate se, as a share of it
+    error: float = 0.0  # the error of an approximate se, as a share of it
 
 
 def for_scanning(evaluator: Evaluator, chromosomes: int) -> Evaluator:
@@ -84,7 +84,7 @@ def chromosomes_of(evaluator: Evaluator) -> dict[str, Flags]:
 
 
 def scans(evaluator: Evaluator, chromosomes: dict[str, Flags], threshold: float) -> list[Scan]:
-    """A scan for each fit. The markers of these `chromosomes` are tested with theirs left out."""
+    """A scan for each fit. Each of these `chromosomes` is left out of the model to test its markers."""
     genomic = evaluator.relations.genotypes("A scan").recoded("vanraden", None)
     others = ~np.any([np.zeros(genomic.feature_count, bool), *chromosomes.values()], axis=0)
     found: dict[tuple[str, ...], Scan] = {}
@@ -125,7 +125,10 @@ def _without(evaluator: Evaluator, chromosome: str, members: Flags) -> Evaluator
 
 
 def _batches(evaluator: Evaluator) -> Iterator[tuple[list[Observations], Job]]:
-    """Each P is as large as V, so only the traits that share an eigendecomposition are fitted together."""
+    """The batches of traits to fit together, each with its first job.
+
+    Each P is as large as V, so only the traits that share an eigendecomposition form a batch.
+    """
     batches: dict[int, list[Job]] = {}
     for job in evaluator.jobs():
         batches.setdefault(id(job.model.shared if job.plan.solver.name == "eigen" else job), []).append(job)
