@@ -1,1 +1,1 @@
-"""From a formula or flags to a ModelSpec, and from that and the records to a MixedModel."""
+"""Building a ModelSpec from a formula or flags, and a MixedModel from that and the records."""

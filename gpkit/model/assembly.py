@@ -1,4 +1,4 @@
-"""From a ModelSpec, its random effects and the records to a MixedModel for each fit."""
+"""Assembling a MixedModel for each fit from a ModelSpec, its random effects and the records."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -193,7 +193,10 @@ class _Assembly:
         )
 
     def _random(self, effect: RandomEffect) -> ScaledTerm:
-        """The rows of a term's S go by effect (direct, then any second), by cell, and by basis function."""
+        """A random effect as a ScaledTerm.
+
+        The rows of its S go by effect (direct, then any second), by cell, and by basis function.
+        """
         term = effect.term
         cells, cell = self._cells(self._traits_of(term), term.classes, self._populations(effect))
         if term.axes:  # an environment without places, or without a trend, has no variance of them
@@ -262,7 +265,7 @@ class _Assembly:
         return levels_of(self.columns.population[effect.of_individuals >= 0])[0].tolist()
 
     def _residual(self) -> ScaledTerm:
-        """The residual's levels are occasions: individuals, or the table's rows if records are repeated."""
+        """The residual term. Its levels are occasions: individuals, or table rows if records are repeated."""
         cells, cell = self._cells(self.traits, self.spec.residual)
         individual = np.concatenate([block.observations.animal for block in self.blocks])
         repeated = len(np.unique(individual * len(cells) + cell)) < len(cell)

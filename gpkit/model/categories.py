@@ -13,7 +13,7 @@ FAR = 1e10  # stands for an infinite limit, and gives 0 when it is multiplied by
 
 
 class Thresholds(NamedTuple):
-    """What takes a trait's values on the liability scale to the probabilities of its categories."""
+    """The thresholds and mean that turn a trait's liabilities into the probabilities of its categories."""
 
     categories: tuple[str, ...]
     cuts: Floats  # between the categories; the first is 0
@@ -29,7 +29,7 @@ class Liability(NamedTuple):
 
     thresholds: Thresholds
     codes: Integers  # each record's category
-    variance: float  # of a record's liability, given its fixed effects
+    variance: float  # the variance of a record's liability, given its fixed effects
     efficiency: float  # the information in a record's category, as a share of that in its liability
 
 
@@ -40,7 +40,7 @@ class Interval(NamedTuple):
     score: Floats
     curvature: Floats  # the second derivative, negated
     limits: Floats  # the lower and the upper limit, in standard deviations from the mean
-    densities: Floats  # at those limits, over the probability
+    densities: Floats  # the normal densities at those limits, over the probability
 
 
 def interval(cuts: Floats, codes: Integers, mean: Floats, variance: Floats | float) -> Interval:

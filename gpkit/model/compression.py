@@ -45,7 +45,7 @@ class Stratum(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Compression:
-    """How a model is compressed. It is found without reading any K, so that a fit can be planned."""
+    """The plan of a model's compression. It is found without reading any K, so that a fit can be planned."""
 
     strata: list[Stratum]
     loose: dict[str, int]  # the terms that become dense, with their columns

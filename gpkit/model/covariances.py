@@ -1,4 +1,4 @@
-"""The structures that S can have. With J a matrix of ones:
+"""The covariance structures that a term's S can have. With J a matrix of ones:
 
     unstructured    any positive semi-definite matrix
     diagonal        the same within each class, and 0 between classes
@@ -27,7 +27,7 @@ from gpkit.relationships.catalogue import GENETIC
 from gpkit.runtime.errors import InputError
 
 SMALLEST_START = 0.03
-JITTER = 1e-9  # it keeps a singular S positive definite
+JITTER = 1e-9  # added to the diagonal, to keep a singular S positive definite
 LARGEST_FLATTENING = 0.8  # the share of the information that the loadings' curvature may take away
 
 
@@ -89,7 +89,7 @@ class Unstructured:
         return information
 
     def shared_loadings(self, parameters: Floats) -> Floats | None:
-        """If the rows of S covary only through a few factors, their loadings."""
+        """The factor loadings if the rows of S covary only through a few factors, and otherwise None."""
         return None
 
     def reported(self, parameters: Floats, errors: Floats) -> Iterator[Structural]:
@@ -113,7 +113,7 @@ class Pattern(NamedTuple):
 
 
 class Common(Unstructured):
-    """One effect for all classes. Its subclasses add further patterns."""
+    """The structure with one effect common to all classes. Its subclasses add further patterns."""
 
     structured = True
     singular = True
@@ -255,14 +255,17 @@ class FactorAnalytic(Common):
         return np.column_stack([self.linear, *((change + change.T)[self.term.pairs] for change in changes)])
 
     def near(self, entries: Floats) -> Floats:
-        """The loadings are the leading principal components, less what the others hold on average."""
+        """Starting parameters, with loadings from the leading principal components of S.
+
+        Their eigenvalues are reduced by the mean of the other components' eigenvalues.
+        """
         values, vectors = np.linalg.eigh(self.term.matrix_of(entries))
         leading = np.maximum(values[-self._factors :] - values[: -self._factors].mean(), SMALLEST_START)
         loadings = vectors[:, -self._factors :] * np.sqrt(leading)
         return np.append(super().near(entries - (loadings @ loadings.T)[self.term.pairs]), loadings)
 
     def curvature(self, information: Floats, gradient: Floats, parameters: Floats, free: slice) -> Floats:
-        """The second derivatives of L L' count as far as the result stays positive definite."""
+        """The information plus the second derivatives of L L', as far as it stays positive definite."""
         slope = self.term.matrix_of(gradient)
         loadings = self.shared_loadings(parameters)
         bend = np.zeros_like(information)

@@ -22,7 +22,7 @@ Matrix = Any  # a numpy array or a scipy sparse array
 
 ALIASED = 1e-10  # the share of a covariate's length that the columns before it must leave
 REFERENCE = "reference"
-WIDE = 400  # columns, beyond which X'X is kept sparse
+WIDE = 400  # With more columns than this, X'X is kept sparse.
 
 
 class Column(NamedTuple):
@@ -88,7 +88,7 @@ class LeastSquares:
 
 
 def _sparse_solver(products: Matrix) -> tuple[Callable[[Floats], Floats], Floats]:
-    """What solves with a sparse X'X, and its pivots.
+    """A function that solves with a sparse X'X, and the pivots of its factor.
 
     Full columns, such as the mean's, go last. With them, the minimum degree order takes quadratic time.
     """
@@ -140,8 +140,8 @@ def fixed_design(observations: Observations) -> FixedDesign:
 
 
 def _independent_levels(factors: list[Effect]) -> tuple[Matrix, list[Column]]:
-    # Each factor's first level is put last, so that it is the one which is lost to the mean.
     """The indicators of the factors' levels that are not aliased, and a Column for each level."""
+    # Each factor's first level is put last, so that it is the one which is lost to the mean.
     blocks = [incidence((effect.codes - 1) % len(effect.levels), len(effect.levels)) for effect in factors]
     every_level = sparse.hstack(blocks, format="csc")
     kept = _independent(every_level, [len(effect.levels) for effect in factors])
@@ -178,7 +178,7 @@ def _independent(levels: Matrix, sizes: list[int]) -> Flags:
 
 
 def _orthonormal(vectors: Floats, lengths: Floats) -> tuple[Floats, Flags]:
-    """A basis by Gram-Schmidt, and which vectors it holds: not those of which next to nothing remains."""
+    """An orthonormal basis by Gram-Schmidt, and which vectors it keeps: those that are not aliased."""
     basis = np.zeros(vectors.shape[::-1])
     kept = np.zeros(len(lengths), bool)
     rank = 0

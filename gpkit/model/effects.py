@@ -63,12 +63,12 @@ class RandomEffect:
         return self._formed[0]
 
     def first_alike(self, levels: Integers) -> Integers:
-        """Levels that share one effect, such as the members of a family, all become the first of them."""
+        """The levels, with those that share one effect, such as a family's members, replaced by the first."""
         codes = self.relationship.codes
         return levels if codes is None else np.where(levels < 0, levels, codes[np.maximum(levels, 0)])
 
     def places(self, levels: Integers) -> Integers:
-        """Where these levels stand among the training levels, or -1."""
+        """The places of these levels among the training levels, or -1."""
         return self._places[np.maximum(self.first_alike(levels), -1)]
 
     @cached_property
@@ -165,7 +165,7 @@ class _Binder:
         return parts[0] if len(parts) == 1 else self._product(term, parts)
 
     def _product(self, term: Term, parts: list[_Joined]) -> _Joined:
-        """A product's levels are the individuals, or else the combinations of levels that the rows have."""
+        """A product of relationships. Its levels are individuals, or the rows' combinations of levels."""
         relationships = tuple(part.relationship for part in parts)
         if any(relationship.lacks_theta for relationship in relationships):
             raise InputError(f"A kernel in the product {term.name} needs its theta, as in rbf(id, theta=30).")
@@ -193,7 +193,10 @@ class _Binder:
         return _Joined(Independent(labels), labels, (tuple(np.split(codes, len(part.columns))),))
 
     def _on_places(self, part: Levels, term: Term) -> _Joined:
-        """Each class of a diagonal basis, such as an environment, is a field of its own."""
+        """The relationship among a field's places.
+
+        Each class of a diagonal basis, such as an environment, is a field of its own.
+        """
         fields = texts([""])
         field: Integers = np.zeros(len(self.columns.individual), np.intp)
         if term.basis and term.basis.function == "diagonal":
@@ -267,7 +270,7 @@ class _Binder:
 
     @cached_property
     def _pools(self) -> dict[tuple[str, ...], Integers]:
-        """If genomic terms are on columns that share no individual, as in hybrids, the members of each."""
+        """Each pool's members, if genomic terms are on columns that share no individual, as in hybrids."""
         pools = dict.fromkeys(
             part.effects[0]
             for part in self.spec.related

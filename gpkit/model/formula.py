@@ -122,7 +122,7 @@ def parse_residual(text: str) -> Residual:
 
 
 def _with_spline_parts(term: Term) -> Iterator[FixedTerm | Term]:
-    """spline(col, row) stands for a fixed plane and five smooth parts. Any other term stands for itself."""
+    """The terms that a term expands to: a fixed plane and five smooth parts for spline(), else itself."""
     spline = term.levels[0]
     if spline.relationship != "spline" or "part" in dict(spline.settings):
         yield term

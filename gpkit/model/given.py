@@ -196,7 +196,7 @@ def _needs_converting(stated: Stated, relationship: Relationship) -> bool:
 
 
 def _is_optional(component: Component, term: ScaledTerm) -> bool:
-    """A random factor's covariances between traits are 0 unless they are given."""
+    """Whether a component may be absent and so 0, as a random factor's covariances between traits may."""
     is_factor = term.effect is not None and not term.effect.term.kinds and not term.effect.curve
     return is_factor and not component.is_variance
 

@@ -138,7 +138,7 @@ class MixedModel:
         ]
 
     def components_times(self, vectors: Floats) -> Floats:
-        """dV/d(variance) @ vectors, as variances x records x vectors."""
+        """The products dV/d(variance) @ vectors, as variances x records x vectors."""
         return np.concatenate([term.components_times(vectors) for term in self.terms])
 
     def once(self, key: object, make: Callable[[], Kept]) -> Kept:
@@ -169,7 +169,7 @@ class MixedModel:
 def with_relationships(
     models: Sequence[MixedModel], relationships: Mapping[str, Relationship]
 ) -> list[MixedModel]:
-    """Models that have the same effects of these terms, with other relationships that they form once."""
+    """The models with other relationships for these terms, whose effects they share and so form once."""
     effects = {
         term.name: replace(term.random_effect, relationship=relationships[term.name], shared={})
         for term in models[0].random

@@ -76,7 +76,7 @@ def _has_relationship(term: Term) -> bool:
 
 
 def _names(terms: list[Term], on_ids: bool) -> list[str]:
-    """Each term gets the name that its flag gives it or, if another has the same claim, its text."""
+    """The terms' names: the one that a term's flag gives it or, if another claims that too, its text."""
 
     def claims(term: Term) -> tuple[str, ...]:
         if term.is_reaction_norm:

@@ -127,7 +127,7 @@ class TurnedStratum:
         return sparse.vstack([self.means @ block, sparse.csr_array(self.within[key]), zeros])
 
     def coordinates(self, table: Floats) -> tuple[Floats, Floats, Floats]:
-        """For columns on the occasions: the cells' means, the rows within cells, and what the means leave."""
+        """Rotate columns over the occasions: the cells' means, the rows within cells, and the means' rest."""
         means = self.means @ table
         rest = table - self.means.T @ means
         sums = self.design.T @ rest
@@ -139,7 +139,7 @@ class TurnedStratum:
         return means, within, rest
 
     def on_occasions(self, rows: Floats) -> Floats:
-        """The columns on the occasions that have these means and rows within cells, and nothing else."""
+        """Rotate back: the columns over the occasions with these means and rows within cells, and no more."""
         means, within = np.split(rows, [self.cells])
         weights = np.zeros((len(self.lengths), rows.shape[1]))
         if len(within):
@@ -188,7 +188,7 @@ class _Rotation:
         )
 
     def _by_cells(self, term: ScaledTerm) -> dict[str, Any]:
-        """A term that is constant within the cells enters only the rows of their means."""
+        """The new slots of a term that is constant within the cells, and so enters only their means' rows."""
 
         def slot_of(slot: Slot) -> Slot:
             levels, loadings = [], []
@@ -203,7 +203,7 @@ class _Rotation:
         return {"slots": tuple(map(slot_of, term.slots))}
 
     def _loose(self, term: ScaledTerm) -> dict[str, Any]:
-        """A loose term gets a level for each slot and new occasion, and a dense K among those."""
+        """The new fields of a loose term: a level for each slot and new occasion, and their dense K."""
         slots = []
         for index, slot in enumerate(term.slots):
             applies = [

@@ -1,4 +1,4 @@
-"""From records in the user's units to ones with a mean of 0 and a variance of 1."""
+"""Scaling records from the user's units to a mean of 0 and a variance of 1."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +38,10 @@ class Scaled:
 
 
 def scaled(traits: Sequence[Observations], variances: int) -> list[Scaled]:
-    """The blocks of traits that have the same rows and effects, and must bear this many `variances`."""
+    """The scaled blocks of traits with the same rows and effects.
+
+    Their records must suffice to estimate this many `variances`.
+    """
     first = traits[0]
     design = fixed_design(first)
     weight = float(first.weights.mean())

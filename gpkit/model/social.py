@@ -12,8 +12,8 @@ from gpkit.runtime.errors import InputError, some
 from gpkit.runtime.progress import log
 
 LARGEST_GROUP = 100
-ODD_SIZE = 4  # times the median size
-MOST_EXACT = 2000  # individuals in groups. For more, their relatedness comes from a sample of the groups
+ODD_SIZE = 4  # A group of over this many times the median size gets a warning.
+MOST_EXACT = 2000  # With more individuals in groups, their relatedness comes from a sample of the groups.
 SAMPLE = 400
 
 
@@ -26,7 +26,7 @@ class Mates(NamedTuple):
 
     @classmethod
     def of(cls, column: str, columns: Columns, labels: Texts) -> "Mates":
-        """A group has all individuals that the column's table puts in it, with or without records."""
+        """The groups in a column. Each has all individuals that the table puts in it, with records or not."""
         holding = columns.records.attributes.holding(column)[0]
         names, group = columns.coded(column)
         listed = positions(holding.table.labels(column), names)
@@ -54,7 +54,7 @@ class Mates(NamedTuple):
         return np.sum([level[rows] >= 0 for level in self.of_rows], axis=0, dtype=float)
 
     def relatedness(self, relationship: Relationship) -> float:
-        """r: the correlation between mates' values, beyond that of any two individuals of a population."""
+        """The relatedness r: the correlation of mates' values, beyond that of any two of a population."""
         known = np.count_nonzero(self.members >= 0)
         step = 1 if known <= MOST_EXACT else min(known // SAMPLE, max(len(self.members) // 8, 1))
         group, place = np.nonzero(self.members[::step] >= 0)

@@ -1,4 +1,4 @@
-"""What is to be fitted: a model as a list of terms. This module is light, since --help imports it."""
+"""The specification of a model, as a list of terms. This module is light, since --help imports it."""
 
 import math
 import re
@@ -264,7 +264,7 @@ class ModelSpec:
         return [basis for basis in curves if basis.column == curves[0].column]
 
     def of_constant(self, level: str, kind: str) -> float:
-        """How often an effect that is the same at all times counts in a target of this level and kind."""
+        """The weight of an effect that is constant over time in a target of this level and kind."""
         values = (value for value in self.curve_values if (value.name, value.kind) == (level, kind))
         return next((value.of_constant for value in values), 1.0)
 

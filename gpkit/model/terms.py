@@ -95,7 +95,7 @@ class ScaledTerm:
 
     @cached_property
     def entries(self) -> Floats:
-        """The same K, which may be in float32, on the run's graphics card if it has one."""
+        """K as an array that may be in float32, and is on the run's graphics card if it has one."""
         return cast("Relationship", self.relationship).entries()
 
     @property
@@ -170,15 +170,15 @@ class ScaledTerm:
         return s
 
     def parameters_of(self, derivative: Floats) -> Floats:
-        """From the derivatives by each entry of S, those by the parameters."""
+        """The derivatives by the parameters, from those by each entry of S."""
         return (derivative + derivative.T)[self.pairs] / np.where(np.equal(*self.pairs), 2, 1)
 
     def sums(self, vectors: Floats) -> Floats:
-        """Z' vectors, as rows of S x levels x vectors."""
+        """The products Z' vectors, as rows of S x levels x vectors."""
         return (self.incidence.T @ vectors).reshape(len(self.rows), self.levels, vectors.shape[1])
 
     def related(self, vectors: Floats) -> Floats:
-        """K Z' vectors, as rows of S x levels x vectors. For P y, its product with S is the BLUP."""
+        """The products K Z' vectors, as rows of S x levels x vectors. For P y, S times this is the BLUP."""
         sums = self.sums(vectors)
         if self.relationship is None:
             return sums
@@ -187,7 +187,7 @@ class ScaledTerm:
         return np.stack(np.split(self.relationship.times(np.hstack(list(sums))), len(sums), axis=1))
 
     def components_times(self, vectors: Floats) -> Floats:
-        """dV/d(parameter) @ vectors, as parameters x records x vectors."""
+        """The products dV/d(parameter) @ vectors, as parameters x records x vectors."""
         related = self.related(vectors)
         rows, columns = self.pairs
         out = np.zeros((len(rows), *vectors.shape))
