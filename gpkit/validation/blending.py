@@ -14,7 +14,7 @@ from gpkit.runtime.errors import InputError, some
 from gpkit.validation.scores import Cell, all_scored, correlations, differences, mean_of
 
 BETAS = np.linspace(0, 1, 21).round(2)
-PARTS = 10  # of the animals, each of which gets the weights that the others choose
+PARTS = 10  # The animals fall into this many parts, each of which gets the weights that the others choose.
 
 
 class Gain(NamedTuple):
@@ -92,7 +92,7 @@ class HeldOut:
         return blended
 
     def gains(self, weights: Floats | None, samples: int, rng: Generator) -> list[Gain]:
-        """The blend's gain over each model, and then the blend's correlation. None learns the weights."""
+        """The blend's gain over each model, then its own correlation. `weights` of None are learned."""
         cells = all_scored(self.with_blend(weights, rng), samples, rng)
         cells = [cell for cell in cells if not np.isnan(cell.correlation).any()] or cells  # the same for all
         *of_models, of_blend = map(mean_of, np.transpose([cell.correlation for cell in cells]))

@@ -1,4 +1,4 @@
-"""How well predictions rank a categorical trait's held-out records, and how true their probabilities are.
+"""Scores of a categorical trait's held-out records: how well predictions rank them, and their calibration.
 
 An ordered trait is cut in two at each threshold, and its figures are the means over the cuts.
 """
@@ -40,9 +40,9 @@ def area_under_curve(predicted: Floats, is_case: Flags) -> tuple[float, float]:
 class HeldCategories(ABC):
     """A cell's held-out records, with one model's prediction for each."""
 
-    names: tuple[str, ...]  # of the categories
+    names: tuple[str, ...]  # the categories' names
     codes: Integers
-    fixed: Floats  # from the fit to all records
+    fixed: Floats  # each record's fixed effects, from the fit to all records
     predicted: Floats
 
     @property
@@ -95,7 +95,7 @@ class HeldLinear(HeldCategories):
 class HeldLiabilities(HeldCategories):
     """The held-out records of a trait that was fitted by a threshold model."""
 
-    liability: Liability  # that of the fit to all records
+    liability: Liability  # the trait's liability in the fit to all records
 
     @property
     def _cuts(self) -> Floats:
@@ -103,7 +103,7 @@ class HeldLiabilities(HeldCategories):
 
     @cached_property
     def _variance(self) -> float:
-        """What the predictions leave of the liability's variance."""
+        """The liability's variance that the predictions leave unexplained, and at least 1."""
         return max(self.liability.variance - float(self.predicted.var()), 1.0)
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.numerics.ward import clusters_after
 
-ON_THE_WAY = 0.3  # from a cluster's centre, at 0, to another's, at 1
+ON_THE_WAY = 0.3  # A member this far from its cluster's centre (0) to another's (1) is on the way there.
 COHESION = 0.6  # the least ratio of two clusters' distance by median relationships to that by mean ones
 
 
@@ -20,7 +20,7 @@ class Cut:
     kinship: Floats  # among all individuals, with 0 on the diagonal
     diagonal: Floats
     placed: Integers  # the individuals whose cluster is large enough to count
-    cluster: Integers  # of each placed individual
+    cluster: Integers  # each placed individual's cluster
 
     @cached_property
     def sizes(self) -> Integers:

@@ -1,4 +1,4 @@
-"""What a held-out individual's own records say of its curve, to hold the predictions against.
+"""The observed values of a held-out individual's curve, from its own records, to score predictions on.
 
 Its mean value is held against the mean of its records. Any other value, such as a persistency, is held
 against that value of the least-squares polynomial through its records.
@@ -21,7 +21,7 @@ from gpkit.validation.held_out import AdjustedRecords
 from gpkit.validation.schemes import Fold
 from gpkit.validation.scores import Cell
 
-LARGEST_NOISE = 10  # times that of the best-recorded tenth; beyond it, a value is an extrapolation
+LARGEST_NOISE = 10  # A value with over this many times the best-recorded tenth's noise is extrapolated.
 SINGULAR = 1e-9
 
 
@@ -31,7 +31,7 @@ class CurveRecords(AdjustedRecords):
     value: CurveValue | None = None  # None for the mean
 
     def categories(self, fold: Fold, cell: Cell) -> list[HeldCategories]:
-        """Only the mean predicts all of an individual's records."""
+        """The cell's categorical records, for the mean alone: no other value predicts all records."""
         return [] if self.value else super().categories(fold, cell)
 
     def observed(self, fold: Fold) -> tuple[Integers, Floats, Integers]:

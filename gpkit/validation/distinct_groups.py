@@ -32,9 +32,9 @@ from gpkit.validation.cluster_tests import Cut, cuts_of
 MARKERS = 2000  # At most this many markers are read, evenly spaced.
 SAMPLE_FACTOR = 16  # The sample has this times the root of the number of individuals.
 LARGEST_SAMPLE = 1500
-FEWEST_SAMPLED = 6  # members of a cluster
+FEWEST_SAMPLED = 6  # the fewest sampled members of a cluster
 FEWEST_IN_A_FAMILY = 15
-FEWEST_IN_A_GROUP = 10  # after everybody has joined one
+FEWEST_IN_A_GROUP = 10  # the fewest members of a group, after everybody has joined one
 FEWEST_IN_A_LINE = 50
 LINE_SHARE = 0.18  # A smaller line must hold this share of the population.
 FEW_LINES, FAR_APART = 4, 0.2  # So few large lines with this share of the variance may have any inbreeding.
@@ -52,7 +52,7 @@ class _Sample:
 
     kinship: Floats  # G among them
     times: Callable[[Floats], Floats]  # the product of everybody's relationships with them and some vectors
-    inbreeding: Callable[[Integers], float]  # of some of them, relative to their allele frequencies
+    inbreeding: Callable[[Integers], float]  # the inbreeding of some of them, at their own allele frequencies
     has_calls: bool = True  # without them, the inbreeding is rough
 
 
@@ -118,7 +118,7 @@ def _of_genotypes(genotypes: Genomic, members: Integers, sampled: Integers) -> _
 
 
 def _of_matrix(relationship: Relationship, sampled: Integers) -> _Sample:
-    """A stored matrix is taken to be on G's scale, unless its diagonal is above that of inbred lines."""
+    """A sample from a stored matrix, taken to be on G's scale unless its diagonal exceeds inbred lines'."""
     matrix = relationship.select(sampled).matrix()
     unit = max(matrix.diagonal().mean() / 2, 1)
     kinship = (matrix / unit).astype(np.float32)
@@ -141,7 +141,7 @@ def _centred(kinship: Floats) -> Floats:
 
 
 def _ridge_inverse(kinship: Floats) -> tuple[Floats, float]:
-    """(G + cI)^-1 and c, which is G's mean diagonal."""
+    """The inverse (G + cI)^-1, and the ridge c, which is G's mean diagonal."""
     ridge = max(float(kinship.diagonal().mean()), 1e-3)
     return dense.inverse_with_determinant(kinship + ridge * np.eye(len(kinship)))[0], ridge
 
@@ -178,7 +178,7 @@ class _Search:
     weight: float  # the individuals that each sampled one stands for
 
     def groups(self, chosen: Integers) -> list[Integers]:
-        """These sampled individuals in families, or in lines that are searched in turn, or else as one."""
+        """Split these sampled individuals into families, or lines to search in turn, or leave them as one."""
         fewest = max(FEWEST_IN_A_FAMILY / self.weight, FEWEST_SAMPLED)
         if len(chosen) < 2 * fewest:
             return [chosen]
@@ -233,7 +233,7 @@ def _families(cuts: Iterable[Cut], least_distance: float) -> Cut | None:
     """The cut with the most distinct families, if they hold enough of the individuals."""
 
     def clear(cut: Cut) -> Flags:
-        """A cluster that holds most individuals is what remains beside a few families."""
+        """The clear clusters, except any that holds most individuals: the remainder beside a few families."""
         return (cut.clear_shares >= CLEAR) & (cut.sizes <= len(cut.kinship) / 2)
 
     likely = [

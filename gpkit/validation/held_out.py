@@ -139,7 +139,10 @@ class ModelRun:
     def run(
         self, folds: Sequence[Fold], sets: Sequence[TrainingSet], meanwhile: Callable[[], object]
     ) -> None:
-        """On a cluster, exact fits go to the workers fold by fold. Matrix-free ones spread their products."""
+        """Fit and predict every fold with every training set.
+
+        On a cluster, exact fits go to the workers fold by fold. Matrix-free ones spread their products.
+        """
         if not cluster.workers() or self.evaluator.task.solver == MATRIX_FREE or len(folds) == 1:
             for fold in folds:
                 self._run_fold(fold, sets)
@@ -194,7 +197,7 @@ class ModelRun:
         return all(training.members[trait.animal].all() for trait in self._traits)
 
     def _given_for(self, fold: Fold, training: TrainingSet, of_all_lines: list[Solution]) -> Given | None:
-        """A line that does not train takes its covariances from all lines' records."""
+        """The variances to give a fit. A line that does not train takes covariances from all lines' fit."""
         if self.given or not self.evaluator.spec.by_population or self.has_all_lines(training):
             return self.given
         if not of_all_lines:

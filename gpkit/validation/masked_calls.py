@@ -16,14 +16,17 @@ def evenly_masked(markers: int, share: float, rng: np.random.Generator) -> Flags
 
 @dataclass(frozen=True)
 class MaskedCalls:
-    """Each array is of markers x individuals."""
+    """The true, imputed and expected counts at masked calls, each as markers x individuals."""
 
     true: Floats  # NaN where the chip has no call
     imputed: Floats
     expected: Floats  # twice the frequency in the reference
 
     def scores(self, markers: Integers | slice, individuals: Integers | slice) -> dict[str, float]:
-        """The accuracy correlates deviations from the expected counts, so frequencies alone score 0."""
+        """The number of masked calls, their concordance and their accuracy.
+
+        The accuracy correlates deviations from the expected counts, so frequencies alone score 0.
+        """
         true, imputed, expected = (
             cells[markers][:, individuals].ravel() for cells in (self.true, self.imputed, self.expected)
         )

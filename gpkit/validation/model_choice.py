@@ -9,14 +9,14 @@ from numpy.random import Generator
 from gpkit.validation.blending import HeldOut
 from gpkit.validation.scores import NEGLIGIBLE, Cell
 
-SAMPLES = 4000  # of the bootstrap
+SAMPLES = 4000  # the number of bootstrap samples
 BLEND = "blend"
 
 
 class ModelChoice(NamedTuple):
-    weights: Mapping[str, float]  # of the models to fit, the heaviest first
+    weights: Mapping[str, float]  # the weights of the models to fit, the heaviest first
     left_out: Mapping[str, str]  # why each other model was no candidate
-    correlations: Mapping[str, float] = {}  # of each candidate and their blend, with held-out records
+    correlations: Mapping[str, float] = {}  # each candidate's and their blend's, with held-out records
     gain: float = np.nan  # the blend's correlation less the first model's
     lower: float = np.nan
     upper: float = np.nan
@@ -25,7 +25,7 @@ class ModelChoice(NamedTuple):
 def chosen_blend(
     cells: list[Cell], models: Sequence[str], left_out: Mapping[str, str], rng: Generator
 ) -> ModelChoice:
-    """The choice by the cells' predictions, which have a row for each of the `models`."""
+    """Choose a blend or the first model by the cells' predictions, which have a row for each of `models`."""
     held_out = HeldOut(cells)
     scores = held_out.gains(None, SAMPLES, rng)
     _, gain, lower, upper = scores[0]

@@ -32,7 +32,7 @@ def closed_lines(pedigree: Pedigree, places: Integers) -> Integers:
 
 
 def groups_of_relatives(pedigree: Pedigree, places: Integers, groups: Integers, genotyped: int) -> Integers:
-    """The `groups` of the animals at these places, of which the first are `genotyped`, with the others'.
+    """The group of each animal at these places: from `groups` for the first `genotyped`, else by relatives.
 
     An ungenotyped animal is in the group of all its genotyped descendants, or else in that of its known
     parents. With parents in two groups it is a cross, and has none.

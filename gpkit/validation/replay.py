@@ -30,7 +30,7 @@ class Replay(Fold):
     rows: Mapping[str, Dated] = field(default_factory=dict)  # by trait
 
     def _of(self, observations: Observations) -> Dated:
-        """A value of a curve, which is named TRAIT@VALUE, has the dates of its trait."""
+        """The dated rows of these records' trait. A curve's value, named TRAIT@VALUE, has its trait's."""
         name = observations.trait
         return self.rows[name if name in self.rows else name.rpartition("@")[0]]
 
@@ -61,9 +61,10 @@ def date_columns(terms: Sequence[str]) -> dict[str, str]:
 def replay(
     day: str, terms: Sequence[str], records: Records, traits: Sequence[Observations], count: int
 ) -> Replay:
-    """Records up to the day train. Later ones are scored, unless their individual had one of the trait.
+    """The fold that replays the evaluation of a day: records up to it train, and later ones are scored.
 
-    Such an individual's records share its permanent environment, which would pass for accuracy.
+    A later record is not scored if its individual had an earlier one of the trait. Such records share a
+    permanent environment, which would pass for accuracy.
     """
     columns = date_columns(terms)
     if unknown := columns.keys() - {"", *(trait.trait.casefold() for trait in traits)}:

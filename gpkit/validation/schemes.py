@@ -1,4 +1,4 @@
-"""Who is held out, and who trains. Except in cv2 and cv0, animals are held out with all their rows.
+"""The folds and training sets of a validation. Except in cv2 and cv0, animals are held out with all rows.
 
 The schemes cv1 and cv2 are those of Burgueño et al. (2012), Crop Sci. 52:707-719.
 """
@@ -73,7 +73,7 @@ def random_folds(
     groups: Texts | None,
     rng: Generator,
 ) -> list[Fold]:
-    """Each population is shared out evenly, and the animals of a group stay together."""
+    """Random folds, which share out each population evenly and keep the animals of a group together."""
     members = np.flatnonzero(recorded)
     members = members[np.argsort(ids[members])]  # so that the order of a file's rows does not count
     unit = np.arange(len(members))
@@ -95,7 +95,7 @@ def random_folds(
 
 
 def _dealt(sizes: Integers, stratum: Integers, count: int, rng: Generator) -> Integers:
-    """Each unit goes to the fold that has fewest of its stratum: large ones first, but in no fixed order."""
+    """Each unit's fold: the one that has fewest of its stratum. Large units tend to be dealt first."""
     fold = np.zeros(len(sizes), int)
     loads = np.zeros((stratum.max() + 2, count), int)
     for unit in np.lexsort((-sizes * rng.uniform(0.5, 1, len(sizes)), stratum)):

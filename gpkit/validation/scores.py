@@ -24,7 +24,7 @@ from gpkit.data.groups import NO_GROUP, alone_without_group, group_means
 from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.runtime.budget import in_parallel, spans
 
-LEAVE_ONE_OUT = "loo"  # the name of its one fold
+LEAVE_ONE_OUT = "loo"  # the name of leave-one-out's only fold
 FEWEST = 5  # a cell with fewer animals has no correlation
 NEGLIGIBLE = 5e-4  # a difference in correlation that three decimals do not show
 SAMPLE_ENTRIES = 2**18
@@ -186,7 +186,7 @@ class _Standardised(NamedTuple):
 
     series: Floats  # with a spread of 1, or NaN where there is too little to correlate
     spread: Floats
-    correlation: Floats  # of each model
+    correlation: Floats  # each model's correlation with the records
     constant: Flags  # the models that could be scored, but predict no differences
 
 

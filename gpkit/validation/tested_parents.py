@@ -20,10 +20,11 @@ FEWEST_FOLDS = 3
 def parent_folds(
     parents: Integers, individual: Integers, recorded: Flags, count: int, repeats: int, rng: Generator
 ) -> list[Fold]:
-    """Each fold has a share of the parents, none of whose crosses trains. Every cross is scored once.
+    """The folds of --cv parents. Each has a share of the parents, none of whose crosses trains.
 
-    A cross of two parents of one fold is scored there. Of the others, half go to the fold of one parent and
-    half to a third fold. `parents` is 2 x individuals, and `individual` has each row's individual.
+    Every cross is scored once. A cross of two parents of one fold is scored there. Of the others, half go to
+    the fold of one parent and half to a third fold. `parents` is 2 x individuals, and `individual` has each
+    row's individual.
     """
     if count < FEWEST_FOLDS:
         raise InputError(f"--cv parents needs {FEWEST_FOLDS} folds or more. Raise --kfold.")
