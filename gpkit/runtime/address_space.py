@@ -24,7 +24,7 @@ SPARE_BYTES = 32 * 2**20  # A small library, a stored loop or a few threads fit 
 IMPORT_BYTES = {"numba": 200 * 2**20, "pandas": 80 * 2**20}
 REFUSALS = re.compile("failed to map segment|cannot map zero-fill|Cannot allocate|can't start new thread")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-M_ARENA_MAX = -8  # This is the number of the setting in glibc's malloc.h.
+M_ARENA_MAX = -8  # The M_ numbers are mallopt's settings, from glibc's malloc.h.
 
 
 class Limit(NamedTuple):
@@ -44,7 +44,7 @@ def stack_bytes() -> int:
 
 
 def thread_bytes() -> int:
-    """The address space for one more thread: in gpkit's pool and in both libraries, with its buffers."""
+    """The address space for one more thread, in gpkit's pool and in both OpenBLAS copies, with buffers."""
     return 3 * stack_bytes() + 4 * BUFFER_BYTES
 
 
@@ -79,7 +79,7 @@ class _ImportGuard:
 
 @contextmanager
 def guarded(threads: int) -> Iterator[None]:
-    """Prepare a job for the limit, if there is one. OPENBLAS_NUM_THREADS must be set by now."""
+    """Prepare a job for any limit on the address space. OPENBLAS_NUM_THREADS must be set by now."""
     if not limit():
         yield
         return

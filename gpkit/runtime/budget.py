@@ -98,7 +98,7 @@ def serial_libraries() -> AbstractContextManager[object]:
 
 @cache
 def _libraries(with_scipy: bool) -> ThreadpoolController:
-    """The loaded libraries. scipy brings a BLAS of its own."""
+    """A controller of the loaded BLAS libraries, made anew once scipy has brought its own."""
     return ThreadpoolController()
 
 
@@ -146,7 +146,7 @@ def _unreserved_bytes(threads: int) -> int | None:
 
 
 def _environment_numbers(*names: str) -> list[int]:
-    """The values of those variables that are set. OMP_NUM_THREADS may be a list, whose first entry counts."""
+    """The positive numbers in these environment variables. A list, as in OMP_NUM_THREADS, gives its first."""
     return _positive_numbers(os.environ.get(name, "").partition(",")[0].strip() for name in names)
 
 

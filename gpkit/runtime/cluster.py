@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 ATTEMPTS = 4
 LOST = CancelledError, OSError  # The loss of a worker raises one of these.
 WAIT_SECONDS = 120  # how long to wait for a worker, once all are gone or one has paused
-SENT_BYTES = 5e8  # a second, between this process and a worker
+SENT_BYTES = 5e8  # bytes a second, between this process and a worker
 PAUSE_SHARE = 0.8  # Dask pauses a worker at this share of its memory limit.
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
@@ -38,7 +38,7 @@ def using(client: Any) -> Iterator[None]:
 
 
 def workers() -> dict[str, dict[str, Any]]:
-    """The workers by their addresses. There are none without a cluster."""
+    """The cluster's workers by address, or none without a cluster."""
     if not (client := _client.get()):
         return {}
     while not (found := client.scheduler_info(n_workers=-1)["workers"]):
@@ -73,7 +73,7 @@ class Resident(Generic[Item]):
     """A value that is sent to a worker once, and again only if that worker is lost."""
 
     def __init__(self, value: Item, size: int = 0, home: int = 0) -> None:
-        """`home` is the number of the worker that should hold the value."""
+        """Keep a value of `size` bytes for the worker with the number `home`."""
         self.value, self._size, self._home = value, size, home
         self._copies: dict[str, Any] = {}
 
@@ -145,7 +145,7 @@ def each(
 
 
 def pays(seconds: float, bytes_each: float) -> bool:
-    """Whether workers speed up so many seconds of one core, if each sends and receives so many bytes."""
+    """Whether workers speed up `seconds` of one core's work, if each sends and receives `bytes_each`."""
     if not (found := workers()):
         return False
     threads = sum(worker["nthreads"] for worker in found.values())

@@ -14,14 +14,14 @@ DENSE_PRODUCTS = 5e10  # multiplications a second, by BLAS in float64 and in a f
 VECTOR_CALLS = 3e9  # calls a second, in a product of G with up to 16 vectors
 ENTRIES = 2e8  # entries a second, in a pass of numpy over a large matrix
 SERIAL_SHARE = 0.25  # This share of a job's time does not shrink with more threads.
-CARD_SHARE = 0.6  # of a card's highest rate of multiplications, which a whole fit reaches
+CARD_SHARE = 0.6  # the share of a card's highest rate of multiplications that a whole fit reaches
 CARD_LIBRARY_BYTES = 2**30  # what CuPy and CUDA take of the processor's memory
-CARD_BLOCK_BYTES = 6 * 2**30  # what the passing blocks of a large job take on a card
+CARD_BLOCK_BYTES = 6 * 2**30  # what the temporary blocks of a large job take on a card
 CARD_BYTES = 5e9  # bytes a second, to and from a card
 
 
 def wall_seconds(seconds: float) -> float:
-    """The time on the run's threads of so many seconds of one core, by Amdahl's law."""
+    """The wall time that `seconds` of one core's work take on the run's threads, by Amdahl's law."""
     return seconds * (SERIAL_SHARE + (1 - SERIAL_SHARE) / current().threads)
 
 
@@ -58,14 +58,14 @@ class Cost:
 
 @dataclass(frozen=True)
 class Capacity:
-    """What a graphics card offers."""
+    """A graphics card's free memory and speed."""
 
     name: str
     memory: float  # the bytes that are free
     products: float  # multiplications a second in float64, at best
 
     def running(self, whole: Cost, staying: Cost) -> Cost:
-        """The cost of a job on this card, from its `whole` cost without one and what is `staying` behind."""
+        """A job's cost on this card, from its `whole` cost on the CPU and the part `staying` there."""
         moved = max(whole.seconds - staying.seconds, 0) * DENSE_PRODUCTS / (CARD_SHARE * self.products)
         seconds = staying.seconds + core_seconds(moved + whole.kept / CARD_BYTES)
         needed = whole.memory + min(CARD_BLOCK_BYTES, 2**29 + 2 * whole.memory)

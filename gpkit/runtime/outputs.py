@@ -49,7 +49,7 @@ class Outputs:
         """Rename the files in the order of their writing, and remove those with the stale suffixes."""
         for suffix in self.suffixes:
             to_disk(self.path(suffix))
-        # The last to be written says that a run is finished, so it is the first to go.
+        # The last file written marks a run as finished, so its old copy is the first to go.
         leaving = list(dict.fromkeys([*reversed(self.suffixes), *stale]))
         plan = self.folder / "plan"
         plan.write_text(json.dumps({"new": self.suffixes, "old": leaving}))
@@ -64,7 +64,7 @@ class Outputs:
             (self.folder / EXCHANGE).unlink()
 
     def clear(self) -> None:
-        """Undo an exchange that did not finish, and empty the folder. It is safe to interrupt."""
+        """Undo an exchange that did not finish, and empty the folder. This is safe to interrupt."""
         if (exchange := self.folder / EXCHANGE).exists():
             plan = json.loads(exchange.read_text())
             for suffix in reversed(plan["new"]):
@@ -86,7 +86,7 @@ def _move(source: Path, destination: Path) -> None:
 
 @contextmanager
 def staged(prefix: Path) -> Iterator[Outputs]:
-    """Hold the prefix against other runs. The folder of a run that was killed is taken over."""
+    """Lock the prefix against other runs and yield its Outputs, taking over the folder of a killed run."""
     outputs = Outputs(prefix, prefix.with_name(f".{prefix.name}.partial"))
     try:
         lock = _locked(outputs.folder)
@@ -116,7 +116,7 @@ def _locked(folder: Path) -> IO[str]:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
-                if isinstance(error, BlockingIOError):  # Any other error means that there are no locks.
+                if isinstance(error, BlockingIOError):  # Any other error means a file system without locks.
                     raise
             if os.path.samestat(os.fstat(lock.fileno()), (folder / LOCK).stat()):
                 unless_held.pop_all()

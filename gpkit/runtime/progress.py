@@ -68,7 +68,7 @@ _streamed: ContextVar[BinaryIO | None] = ContextVar("streamed", default=None)
 
 
 def streaming(file: BinaryIO) -> None:
-    """Name the file that is being read from now on."""
+    """Register the file that is now being read, for `share_read`."""
     _streamed.set(file)
 
 
