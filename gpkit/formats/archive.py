@@ -99,7 +99,7 @@ class Archive:
         )
 
     def array(self, name: str, kind: str, *shape: int | None) -> Array:
-        """An array of this numpy type and shape; None stands for any length."""
+        """The named array, checked to have this numpy type and shape; None stands for any length."""
         if name not in self._read:
             self._read[name] = self._loaded(name, np.dtype(kind))
         array = self._read[name]

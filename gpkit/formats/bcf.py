@@ -1,4 +1,4 @@
-"""BCF, under the rules for VCF."""
+"""Reading genotypes from BCF, under the rules for VCF."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,7 +22,7 @@ from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import streaming
 
 LAST_BLOCK = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-RESERVED = 8  # So many of each integer type's lowest values stand for no value.
+RESERVED = 8  # BCF reserves this many of each integer type's lowest values to mean no value.
 
 
 def read_bcf(path: Path, reading: Reading) -> Genotypes:
@@ -64,7 +64,7 @@ def _genotypes(path: Path, file: BcfFile, reading: Reading) -> Genotypes:
 
 
 def _refuse_truncated(path: Path) -> None:
-    """Refuse a file that ends between two blocks."""
+    """Refuse a compressed BCF that lacks BGZF's end-of-file block."""
     with path.open("rb") as file:
         compressed = file.read(len(GZIP_START)) == GZIP_START
         file.seek(max(path.stat().st_size - len(LAST_BLOCK), 0))
@@ -106,7 +106,7 @@ def _row(path: Path, record: Record, ids: Texts, fields: Fields, bcf_calls: Call
 
 
 def _numbers(values: Array) -> tuple[Floats, Flags]:
-    """A field's values in at least one column, and where it has none."""
+    """A FORMAT field's values in at least one column, and a mask of the absent ones."""
     if not values.size:
         values = np.full((len(values), 1), np.nan, np.float32)
     absent = np.isnan(values) if values.dtype.kind == "f" else values < np.iinfo(values.dtype).min + RESERVED

@@ -14,7 +14,7 @@ MAGIC = b"BCF\2\2"
 TYPES = {0: "i1", 1: "i1", 2: "<i2", 3: "<i4", 5: "<f4", 7: "u1"}  # 0 has no values, and 7 is text
 DTYPES = {code: np.dtype(name) for code, name in TYPES.items()}
 COUNT_FOLLOWS = 15
-LENGTHS = struct.Struct("<II")  # of a record's shared part, and of its part for the samples
+LENGTHS = struct.Struct("<II")  # the bytes of a record's shared part, and of its part for the samples
 SITE = struct.Struct("<ii10xHI")  # the contig, the position from 0, and counts of alleles, keys and samples
 DEFINITION = re.compile(rb"^##(contig|FILTER|INFO|FORMAT)=<(.*)> *\r?$", re.MULTILINE)
 ATTRIBUTE = re.compile(rb'(\w+)=("(?:[^"\\]|\\.)*"|[^,]*)')
@@ -30,7 +30,7 @@ class Record(NamedTuple):
 
 
 class BcfFile:
-    """An unpacked BCF behind its MAGIC. Damaged bytes raise one of DAMAGE, or EOFError."""
+    """A reader of decompressed BCF, from after its MAGIC. Damaged bytes raise one of DAMAGE, or EOFError."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -70,7 +70,7 @@ class BcfFile:
 
 
 def _typed(data: bytes, at: int, samples: int = 1) -> tuple[Array, int]:
-    """The values of so many samples behind a byte of their number and type, and where they end."""
+    """The values of `samples` samples after the byte of count and type at `at`, and where they end."""
     (count, code), at = divmod(data[at], 16), at + 1
     if count == COUNT_FOLLOWS:
         end = at + 1 + DTYPES[data[at] % 16].itemsize

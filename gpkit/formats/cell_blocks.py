@@ -64,7 +64,7 @@ class Register:
 
     def __init__(self) -> None:
         self.numbers: dict[bytes, int] = {}
-        self._names = np.zeros(0, "S1")  # the first ones, by number
+        self._names = np.zeros(0, "S1")  # the first names, in the order of their numbers
         self._settled = False  # the last cells had no new name
 
     def __len__(self) -> int:

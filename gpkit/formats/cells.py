@@ -28,7 +28,7 @@ class Ragged:
 
     @classmethod
     def of(cls, text: str, separator: str, first_line: int) -> "Ragged":
-        """The rows that hold something."""
+        """Split a text into rows from `first_line` on, leaving out the empty ones."""
         flat: list[str] = []
         lines, bounds = [], [0]
         for line, cells in split(text, separator):
@@ -67,7 +67,7 @@ class Ragged:
         return np.searchsorted(filled_before, filled_before[self.ends]) - self.starts
 
     def with_header(self, header: list[str]) -> "Ragged":
-        """The same rows, with these cells in place of the first one's."""
+        """These rows, with `header` in place of the first."""
         cells = np.concatenate([texts(header), self.cells[self.ends[0] :]])
         shift = len(header) - self.ends[0]
         return Ragged(cells, np.append(0, self.starts[1:] + shift), self.ends + shift, self.lines)

@@ -100,7 +100,7 @@ class Report:
             yield COUNT_OF_PRESENCE[self._scores(reference, 1), self._scores(snp, 1)]
 
     def markers_in_header(self) -> Markers:
-        """The markers of a one-row report that was turned to have its animals in rows."""
+        """The markers in the header of a one-row report that was transposed to have animals in rows."""
         names = self.layout.column_names
         parts = (re.split(rb"\W+", name) for name in names)
         sites = {(words[0], *words[-3:]) for words in parts}  # the tag, and the variant's place and bases

@@ -38,7 +38,7 @@ class Grid:
 
     def __init__(self, path: Path) -> None:
         self.path, self.halves = path, np.zeros((0, 0), np.uint8)
-        self.samples: dict[tuple[bytes, int], int] = {}  # by ID and how often it came before
+        self.samples: dict[tuple[bytes, int], int] = {}  # each sample's row, by ID and copy number
         self.filled = 0
         self._ids, self._first_samples = Register(), np.zeros(0, np.int32)
         self._loop = text_loops.loop_for(path, text_loops.place_calls)
@@ -150,7 +150,7 @@ def _coding(path: Path, header: list[bytes], chosen: str | None) -> str:
 def _marker_places(
     block: CellBlock, header: list[bytes], names: Array, known: Register, markers: MarkerRows
 ) -> Integers:
-    """The markers' places. One that is met for the first time is added to `markers`."""
+    """The number of each row's marker. A marker met for the first time is added to `markers`."""
     places, new = known.numbered(names)
     if len(new):
         chromosomes, positions = (

@@ -15,7 +15,7 @@ ROUNDING = 1e-3  # an eigenvalue may be this far below 0, since a typed Gamma ha
 
 
 def read_gamma(path: Path, encoding: str | None = None) -> tuple[Texts, Floats]:
-    """The groups' names and Gamma. Either triangle will do, but every pair needs its row."""
+    """The metafounders' names and Gamma. Either triangle will do, but every pair needs its row."""
     table = read_table(path, COLUMNS, encoding)
     if not all(map(table.has, COLUMNS)) or not len(table):
         raise InputError(f"{path} needs the columns group1, group2 and estimate, with a row for each pair.")

@@ -39,7 +39,7 @@ GROUP_LINE = re.compile(r"^\s*(?:group|chrom)[ \t]+(\S+)[ \t]*(?:;.*)?$", re.IGN
 
 @dataclass(frozen=True)
 class GeneticMap:
-    """Each marker's place. A position that the file does not give is NaN."""
+    """Each marker's chromosome and position. A position that the file does not give is NaN."""
 
     source: str
     marker: Texts
@@ -51,7 +51,7 @@ class GeneticMap:
 def read_genetic_map(
     path: Path, encoding: str | None, missing: Sequence[str] = (), unit: str | None = None
 ) -> GeneticMap:
-    """A position's unit follows from its column's name, or else from `unit`, or else from its size."""
+    """Read a map. A position's unit follows from its column's name, else from `unit`, else from its size."""
     table = _groups(path, encoding) or _table(path, encoding, missing)
     marker, chromosome = _label_columns(table)
     table = table.select(table.text(marker) != "")
@@ -66,7 +66,7 @@ def read_genetic_map(
 
 
 def _positions(table: Table, columns: list[str], unit: str | None) -> Floats:
-    """Each marker's Morgans, and below them its base pairs."""
+    """The markers' positions as two rows: Morgans and base pairs."""
     positions, genetic = np.full((2, len(table)), np.nan), ""
     for name in columns:
         named = _unit_of(name)
@@ -140,7 +140,7 @@ def _table(path: Path, encoding: str | None, missing: Sequence[str]) -> Table:
 
 
 def _names_without_header(rows: Rows) -> list[str]:
-    """PLINK's columns, whose first two may be in either order, and of which the third may be left out."""
+    """PLINK's names for the columns of a map. The first two may be swapped, and the third left out."""
     first, second = (len(set(cells)) for cells in rows.cells.T[:2])
     names = ["marker", "chromosome"] if first > second else ["chromosome", "marker"]
     width = rows.cells.shape[1]

@@ -35,7 +35,7 @@ from gpkit.runtime.progress import log
 
 RowReader = Callable[[Row, Owner], Array]  # gives the dosages of a row
 
-AXIOM_NO_CALLS = ("-1", "-2")  # the second is an off-target variant
+AXIOM_NO_CALLS = ("-1", "-2")  # -2 is an off-target variant
 MEAN_EXCESS = 0.01  # values that lie further beyond their range, on average, were not just imputed
 ALLELE_SUFFIX = re.compile(rb"[._ -]?[12AaBb]$")
 MARKER_FACTS = frozenset(b"chr chrom chromosome pos position maf freq frequency".split())  # as names of rows
@@ -117,7 +117,7 @@ def read_animal_rows(layout: Layout, reading: Reading, markers: Markers, read_ro
 def read_marker_rows(
     layout: Layout, reading: Reading, read_row: RowReader, alleles: tuple[str, str] = NO_LETTERS
 ) -> Genotypes:
-    """Read a table of markers in rows. `alleles` names the counted allele and the other one of all."""
+    """Read a table of markers in rows. `alleles` names every marker's counted allele and other allele."""
     ids, markers = _animals_in_header(layout, reading), MarkerRows(layout.path, reading.encoding)
     places = layout.place(*CHROMOSOMES), marker_column(layout), layout.place(*POSITIONS)
     counted, other = (allele.encode() for allele in alleles)

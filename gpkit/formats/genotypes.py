@@ -19,14 +19,14 @@ PLAIN_TEXT = (".txt", ".csv", ".tsv", ".dat", ".geno", ".snp", "")
 
 
 class Known(NamedTuple):
-    """The names in the other files of a run."""
+    """The names of animals and markers in the other files of a run."""
 
     animals: Set[str] = frozenset()
     markers: Set[str] = frozenset()
 
 
 class Reading(NamedTuple):
-    """What the user says about the files."""
+    """The options that say how to read genotype files."""
 
     encoding: str | None = None
     missing: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class Reading(NamedTuple):
 class GenotypeFormat(NamedTuple):
     reader: str  # module.function
     extension: str | None = None
-    first_line: bytes | None = None  # a pattern for its start
+    first_line: bytes | None = None  # a pattern for the start of the file's first line
     companions: tuple[str, ...] = ()
 
     def read(self, path: Path, reading: Reading) -> "Genotypes":

@@ -19,7 +19,7 @@ from gpkit.formats.lines import line_error
 from gpkit.formats.table_layout import NUMBER, Row, layout_of
 from gpkit.numerics.arrays import Bytes, Integers
 
-SIGNS = PLUS, MINUS, OTHER = b"+-0"  # the last stands for the partner of a deletion
+SIGNS = PLUS, MINUS, OTHER = b"+-0"  # 0 stands for the other allele beside a deletion
 WITH_SIGN = re.compile(rb"([ACGT+-])/?([ACGT+-])")
 ONE_SIGN = {b"+": (b"+", b"+"), b"-": (b"-", b"-"), b"0": (b"0", b"-")}
 

@@ -35,7 +35,7 @@ def described_hybrids(model: HybridModel, arrays: Arrays) -> Entry:
 
 
 def read_hybrids(entry: Entry, reader: PartReader) -> HybridModel:
-    """Raises one of archive.DAMAGE if any shape or index is wrong."""
+    """Read a hybrid model from its entry. A wrong shape or index raises one of archive.DAMAGE."""
     parents = listed(entry["parents"])
     first, second = listed(entry["columns"], 2)
     design = Parents((first, second), bool(entry["diallel"]))

@@ -14,7 +14,7 @@ from gpkit.runtime.errors import InputError, some
 
 
 def read_labelled(path: Path, encoding: str | None) -> tuple[Texts, Floats]:
-    """The IDs and the values. An empty triangle is returned as zeros above the diagonal."""
+    """The IDs and values of a labelled matrix. An empty triangle is returned as zeros above the diagonal."""
     rows = read_rows(path, (), encoding)
     header_rows, label_columns = _margins(rows)
     row_ids = rows.cells[header_rows:, label_columns - 1] if label_columns else None

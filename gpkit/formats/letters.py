@@ -37,14 +37,14 @@ class Letters:
             self.alleles = np.pad(self.alleles, ((0, markers), (0, 0)))
 
     def counts(self, letters: Array, marker_of: Integers) -> Bytes:
-        """The copies of its marker's first allele in each call, from two letters for each."""
+        """The copies of the marker's first allele in each call. `letters` holds two alleles for each call."""
         assert len(letters) == 2 * len(marker_of)
         counts = np.empty(len(marker_of), np.uint8)
         self._loop(letters, marker_of, self._no_call, self.alleles, counts)
         return counts
 
     def counts_of_next_marker(self, letters: Array) -> Bytes:
-        """The counts for a file that gives all the calls of one marker at a time."""
+        """The allele counts of the next marker, in a file that gives all calls of one marker at a time."""
         return self.counts(letters, self.next_marker(len(letters) // 2))
 
     def next_marker(self, calls: int) -> Integers:
@@ -54,7 +54,7 @@ class Letters:
         return np.full(calls, self._markers_met - 1, np.int32)
 
     def named(self, genotypes: Genotypes, encoding: str | None, from_array: bool = True) -> Genotypes:
-        """The genotypes with their alleles named, and with the first in the alphabet counted."""
+        """The genotypes with their alleles named, counting the allele that is first in the alphabet."""
         calls, alleles = genotypes.calls, self.alleles[: len(genotypes.markers)]
         codes, place = np.unique(alleles[:, :2], return_inverse=True)
         spellings = [UNKNOWN_ALLELE.encode(), *list(self.codes)[1:]]

@@ -12,12 +12,12 @@ from gpkit.numerics.arrays import Texts
 from gpkit.runtime.errors import InputError, printable
 from gpkit.runtime.progress import streaming
 
-Lines = Iterator[tuple[int, bytes]]  # the number of each, and its bytes without the line end
+Lines = Iterator[tuple[int, bytes]]  # each line's number, and its bytes without the line end
 
 LONGEST_LINE = 2**28
 TITLE_LINES = 8
 PIECE_BYTES = 2**19
-# Only the same bytes over and over shrink to less than this.
+# Only a file that repeats the same bytes compresses by more than these ratios.
 MOST_BYTES_PER_BYTE = 900
 MOST_LINES_PER_BYTE = 4
 LINES_PER_CHECK = 2**18
@@ -26,14 +26,14 @@ QUOTED = re.compile(rb'"[^"]*"')
 
 
 def lines_of(path: Path) -> Lines:
-    """The lines that are not blank."""
+    """The number and bytes of each line that is not blank."""
     for number, line in _parts(path, 0):
         if not line.isspace():
             yield number, line.rstrip(b"\r\n")
 
 
 def pieces_of(path: Path) -> Lines:
-    """Many whole lines at a time, with their line ends, and the number of the first."""
+    """The file in pieces of many whole lines, with their line ends, each with its first line's number."""
     for number, piece in _parts(path, PIECE_BYTES):
         yield number, piece if piece.endswith(b"\n") else piece + b"\n"
 
@@ -68,7 +68,7 @@ def first_line(path: Path, lines: Lines, comment: bytes | None = None) -> tuple[
 
 
 def from_header(path: Path, is_header: Callable[[bytes], object]) -> Lines:
-    """The lines from the header on, without titles above it. All lines, if no early one is a header."""
+    """The lines from the header on, without the titles above it, or all if no early line is a header."""
     lines = lines_of(path)
     early = []
     for number, line in islice(lines, TITLE_LINES):

@@ -28,7 +28,7 @@ class MatrixRows:
 
     ids: Texts
     families: Texts
-    rows: Callable[[bool], Iterable[Floats]]  # whole, or else up to the diagonal
+    rows: Callable[[bool], Iterable[Floats]]  # gives whole rows if True, or else rows up to the diagonal
     inverse: bool = False
     marker_counts: Callable[[], Iterable[Floats]] | None = None  # the rows of the lower triangle
 
@@ -84,7 +84,7 @@ INVERSE_FORMATS = ("asreml", "blupf90", "npy")
 
 
 def suffixes_of(layout: str, inverse: bool) -> tuple[str, ...]:
-    """The files of a layout. The values come first."""
+    """The suffixes of a layout's files, starting with the file of values."""
     return {
         "gcta": (".grm.bin", MARKER_COUNTS, ".grm.id"),
         "rel": (".rel", ".rel.id"),

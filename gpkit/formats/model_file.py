@@ -48,7 +48,7 @@ class StoredModel:
     record_counts: dict[str, Integers]  # by trait, for each recorded animal
     has_groups: bool = False  # whether the fit's individuals were in distinct lines or families
     hybrids: HybridModel | None = None  # a model of --parents has this in the place of parts
-    markers: MarkerModel | None = None  # and a laboratory's model has this
+    markers: MarkerModel | None = None  # a laboratory's model has this in the place of parts
     thresholds: dict[str, Thresholds] = field(default_factory=dict)  # by categorical trait
     reaction_norms: tuple[ReactionNorm, ...] = ()
 

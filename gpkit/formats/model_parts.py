@@ -26,11 +26,11 @@ Shared = TypeVar("Shared")
 
 @dataclass(frozen=True)
 class Part:
-    """A part of a model holds the predictors that have the same relationships."""
+    """The predictors of a model that share the same relationships."""
 
     terms: Mapping[str, Relationship]  # each among its training levels; a fit on the markers has none
     predictors: Mapping[Target, Predictor]
-    weight: float = 1.0  # in the blend of the parts that have the same targets
+    weight: float = 1.0  # the part's weight in the blend of the parts that have the same targets
 
 
 def described(part: Part, arrays: Arrays) -> Entry:
@@ -82,7 +82,7 @@ def _predictor(predictor: Predictor, arrays: Arrays) -> Entry:
 
 
 class PartReader:
-    """The reader checks every shape and index, and raises one of archive.DAMAGE if any is wrong."""
+    """A reader of a model's parts. A wrong shape or index raises one of archive.DAMAGE."""
 
     def __init__(self, archive: Archive, base: Base) -> None:
         self.archive = archive
@@ -157,7 +157,7 @@ class PartReader:
     def completed(
         self, entry: Entry, links: Any, terms: Mapping[str, Relationship], bare: Predictor
     ) -> Predictor:
-        """The `bare` predictor with what its reliabilities need."""
+        """The `bare` predictor with the PEV factor or the approximation that its reliabilities need."""
         variances = {term: float(share) for term, share in bare.variances.items()}
         if set(variances) != set(bare.weights):
             raise ValueError("its terms do not match")
@@ -209,7 +209,7 @@ class PartReader:
         return Basis(tuple(self.array(name, "<f4", None, None) for name in names))
 
     def _half_basis(self, names: list[str]) -> Basis:
-        """A graphics card's basis is stored in float16."""
+        """Read a basis that a graphics card stored in float16, as float32."""
         bands = [self.array(name, "<f2", None, None) for name in names]
         require_memory(self.archive.size + 2 * sum(band.nbytes for band in bands), "Reading the model")
         return Basis(tuple(in_parallel(lambda band: band.astype(np.float32), bands)))
@@ -223,14 +223,14 @@ class PartReader:
         return Approximation(whitening, errors, calibration)
 
     def _once(self, entry: Any, make: Callable[[Any], Shared]) -> Shared:
-        """What predictors share is one object, so that its work is done once."""
+        """Make an entry's object only once, so that predictors share it and its work."""
         if (key := json.dumps(entry)) not in self._made:
             self._made[key] = make(entry)
         return self._made[key]
 
 
 class Format1Reader(PartReader):
-    """Format 1 has one vector of weights for all terms, which its links spread over them, and no unit."""
+    """A reader of model format 1: no unit, and one vector of weights that its links map to the terms."""
 
     def terms(self, entry: Entry) -> dict[str, Relationship]:
         from gpkit.numerics.packed import Calls
@@ -264,7 +264,7 @@ class Format1Reader(PartReader):
 
 
 def listed(items: Any, count: int | None = None) -> Texts:
-    """A list of the header as labels, which must be `count` if that is given."""
+    """A list in the header as an array of texts, checked to have `count` items if that is given."""
     if count not in (None, len(items)):
         raise ValueError("a list has the wrong length")
     return texts(map(str, items))

@@ -48,7 +48,7 @@ class _Parents(NamedTuple):
     place: int
     rank: int
     named: int  # the number of the column's distinct cells, without the unknown ones
-    with_row: int  # those of them that are IDs in the animal's column
+    with_row: int  # how many of those cells are IDs in the animal's column
 
 
 def find_columns(rows: Rows, given: Sequence[str], is_unknown: IsUnknown) -> Columns:
@@ -99,7 +99,7 @@ def _given_columns(rows: Rows, given: Sequence[str], is_unknown: IsUnknown) -> C
 
 
 def _place(rows: Rows, header: list[str], name: str) -> int:
-    """The place of a named column. A number counts the columns even if a cell of the first row equals it."""
+    """The place of a named or numbered column. A number counts columns even if a header cell equals it."""
     named = [place for place, cell in enumerate(header) if cell == name]
     named = named or [place for place, cell in enumerate(header) if cell.casefold() == name.casefold()]
     number = PLACE.fullmatch(name)
@@ -147,7 +147,7 @@ def _names_all(found: list[Meaning]) -> bool:
 
 
 def _places_in_order(rows: Rows, has_header: bool, is_unknown: IsUnknown) -> tuple[int, ...]:
-    """The first three columns, after PLINK's family or the row numbers of R and pandas."""
+    """The places of the first three columns, after PLINK's family or the row numbers of R and pandas."""
     first = int(not rows.cells[0, 0] if has_header else is_fam(rows))
     cells = rows.cells[int(has_header) :, first:]
     if cells.shape[1] < 3:
@@ -163,7 +163,7 @@ def _places_in_order(rows: Rows, has_header: bool, is_unknown: IsUnknown) -> tup
 
 
 def _attributes_among_parents(cells: Texts, is_unknown: IsUnknown) -> list[int]:
-    """The second or third column if it holds sexes, or none of the IDs that a later column is full of."""
+    """Which of the second and third columns hold sexes, or none of the IDs that fill a later column."""
     ids = set(cells[:, 0].tolist()) - set("0123456789")  # a single digit is as likely a code
     found = []
     for place in (1, 2):
@@ -287,7 +287,7 @@ def _animal_place(rows: Rows, ranks: dict[int, int], parents: list[int], is_unkn
 
 
 def _contenders(candidates: list[_Candidate], header: Texts) -> list[int]:
-    """The column with the clearest name, and those with as good a claim. One alone leaves no doubt."""
+    """The columns that may hold the animals: the one with the clearest name, and any with as good a claim."""
     best, *others = sorted(candidates, key=lambda column: (column.rank, -column.parents_held))
     fuller = [column for column in others if column.parents_held > max(best.parents_held, 0.5)]
     # Row numbers include any small IDs by chance, so that they hold the parents proves nothing.
@@ -306,7 +306,7 @@ def _contenders(candidates: list[_Candidate], header: Texts) -> list[int]:
 
 
 def _may_hold_ids(body: Texts, place: int, parents: list[int]) -> bool:
-    """Whether each value goes with one pair of parents, unlike a breeder's name, and is no measurement."""
+    """Whether a column may hold IDs: no measurements, and mostly one pair of parents for each value."""
     if any(map(FRACTION.fullmatch, body[:100, place])):
         return False
     values = len(set(body[:, place].tolist()))

@@ -44,7 +44,7 @@ class PedigreeReading:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "PedigreeReading":
-        """The reading that this run's options give, or those in the summary of an earlier run."""
+        """The reading options among this run's options, or among those in an earlier run's summary."""
         given = {name.replace("-", "_"): value for name, value in options.items()}
         return cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
 
@@ -69,7 +69,7 @@ class PedigreeRows:
         return Pedigree.of(self.source, self.rows, self.lines, report)
 
     def groups_of(self, ids: Texts) -> Texts:
-        """The groups of each animal's sire and dam."""
+        """The unknown-parent groups of each animal's sire and dam."""
         return np.vstack([self.groups, texts(["", ""])])[positions(ids, self.rows[:, 0])]
 
     def attributes(self, missing: Sequence[str]) -> AnimalTable | None:
@@ -99,7 +99,7 @@ class PedigreeRows:
         return [cell for cell in parents if cell not in listed]
 
     def without_parents(self, cells: Collection[str], as_groups: bool = False) -> "PedigreeRows":
-        """The pedigree in which these parents are unknown."""
+        """The pedigree with these parents made unknown, or with `as_groups` made unknown-parent groups."""
         if not cells:
             return self
         parents = self.rows[:, 1:]
@@ -135,7 +135,7 @@ class PedigreeRows:
     def without_stand_ins(
         self, real: Iterable[str], findings: Findings, report: Report = refuse
     ) -> "PedigreeRows":
-        """Report the parents that are no single animal. Those in `real` are known to be animals."""
+        """The pedigree without parents that are no single animal, which are reported. `real` are animals."""
         if not (suspects := dict.fromkeys(self.without_row())):
             return self
         for animal in (*real, *self.reading.real_parent):
@@ -177,7 +177,7 @@ class PedigreeRows:
 
 
 def read_pedigree(path: Path, encoding: str | None = None, missing: Sequence[str] = ()) -> Pedigree:
-    """The parents as the file names them, with no look at those that have no row."""
+    """Read a pedigree with the parents as the file names them, not examining those that have no row."""
     return read_pedigree_rows(path, encoding, missing).checked()
 
 

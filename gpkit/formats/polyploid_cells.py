@@ -17,15 +17,15 @@ DIGITS = re.compile(rb"[01][/|][01]")
 
 
 class PolyploidCells(LetterCells):
-    """A call is read as a pair: the run of its first allele, and that of its last. AGAA is AAA and G."""
+    """A reader of polyploid calls, as the runs of their first and last allele: AGAA is AAA and G."""
 
     def __init__(self, letters: Letters, layout: Layout, reading: Reading, by_animal: bool) -> None:
         super().__init__(
             letters, layout.count, layout.separator, reading.missing, self._runs, layout.maker == "illumina"
         )
         self.ploidy, self.by_animal = reading.ploidy or 2, by_animal
-        self.in_digits = any(map(DIGITS.match, layout.usual_cells))  # and so names no bases
-        self._letter = self._length = np.zeros(0, np.int32)  # of each run, by its code
+        self.in_digits = any(map(DIGITS.match, layout.usual_cells))  # digits name no bases
+        self._letter = self._length = np.zeros(0, np.int32)  # each run's letter and length, by its code
 
     def doses(self, line: int, text: bytes, owner: Owner) -> Floats:
         """The copies of each marker's first allele, or of the allele 1, on the scale from 0 to 2."""

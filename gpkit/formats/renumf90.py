@@ -20,7 +20,7 @@ MOSTLY = 0.9
 
 
 def has_codes(source: str, cells: Texts, lines: Integers) -> bool:
-    """Whether the fourth column counts each parent without a row as unknown."""
+    """Whether the fourth column is BLUPF90's parent code, which counts a parent without a row as unknown."""
     if cells.shape[1] <= CODE or not all(code.isdecimal() for code in set(cells[:, CODE].tolist())):
         return False
     unknown = (~among(cells[:, 1:3].flat, cells[:, 0])).reshape(-1, 2).sum(axis=1)

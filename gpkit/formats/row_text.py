@@ -18,7 +18,10 @@ TEXT, WHOLE, REAL = range(3)
 
 
 def rows_as_text(columns: Sequence[Array | list[str]]) -> bytes | None:
-    """The rows, as %d and %.8g write numbers. None if a cell is beyond that, as a near tie in rounding is."""
+    """The rows as text, with numbers as %d and %.8g write them.
+
+    The result is None if the compiled loop cannot write a cell, such as a near tie in rounding.
+    """
     rows, joined = len(columns[0]), b""
     kinds, starts = np.zeros(len(columns), int), np.zeros(len(columns), int)
     numbers = np.zeros((len(columns), rows))
@@ -56,7 +59,7 @@ def _write_rows(kinds: Integers, text: Bytes, starts: Integers, numbers: Floats,
 
 @inlined
 def _write_number(value: float, whole: bool, digits: Bytes, out: Bytes, at: int) -> int:
-    """Write a number, and return where it ends, or -1."""
+    """Write a number at `at`, and return where it ends, or -1 if it cannot be written exactly."""
     size = abs(value)
     if math.isnan(value):
         out[at], out[at + 1] = LETTER_N, LETTER_A
@@ -73,7 +76,7 @@ def _write_number(value: float, whole: bool, digits: Bytes, out: Bytes, at: int)
     lowest = POWERS[MOST_POWER + length - 1]
     if abs(scaled - rounded) > 0.499999 or scaled < lowest - 0.01 or rounded >= 10 * lowest:
         return -1
-    count = 0  # without the zeros at the end
+    count = 0  # the number of digits, without the zeros at the end
     for place in range(length - 1, -1, -1):
         digits[place], rounded = ZERO + np.int64(rounded % np.uint64(10)), rounded // np.uint64(10)
         count = max(count, (place + 1) * (digits[place] != ZERO))

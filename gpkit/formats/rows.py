@@ -55,7 +55,7 @@ class Rows:
     cells: Texts  # rows x columns
     lines: Integers
     separator: str
-    row_numbers: Sequence[str] = ()  # these two are as in Table
+    row_numbers: Sequence[str] = ()  # `row_numbers` and `commented` are as in Table
     commented: Sequence[tuple[str, int]] = ()
 
 
@@ -101,12 +101,12 @@ def read_lists(path: Path, encoding: str | None) -> list[list[str]]:
 
 
 def plain_name(name: str) -> str:
-    """One spelling for Sire ID, sire_id and #sire.id."""
+    """A name in lower case without punctuation, so that Sire ID, sire_id and #sire.id are equal."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _content(path: Path, names: set[str], encoding: str | None) -> tuple[str, tuple[str, ...]]:
-    """The text, and the separators that it may have."""
+    """The text of a file or sheet, and the separators that it may have."""
     if is_workbook(path):
         return _chosen_sheet(path, names), ("\t",)
     text = read_text(file_and_sheet(path)[0], encoding).removesuffix("\x1a")  # DOS's end of file
@@ -237,7 +237,7 @@ def _joined_words(words: list[str], expected: set[str]) -> list[str]:
 
 
 def _is_sentence(cells: list[str]) -> bool:
-    """Whether a row below the table is a remark. A row that was cut short is none."""
+    """Whether a row below the table is a remark, and not a row of data that was cut short."""
     words = " ".join(cells).split()
     return len(cells) == 1 and len(words) > 2 and not is_number(words[-1])
 

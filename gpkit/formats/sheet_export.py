@@ -24,7 +24,7 @@ AMOUNT_FORMAT = re.compile(r"[$€£¥ -]*(0+ [^0]+|0[^0]*)")
 
 
 def sheets(path: str, wanted: str) -> dict[str, str | None]:
-    """The text of the wanted sheet, or else of all visible ones. The others have None."""
+    """Each sheet's text by name: only the `wanted` one, or else all visible ones. The others have None."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     book = CalamineWorkbook.from_path(path)
@@ -60,7 +60,7 @@ def _shown(value: Any) -> str:
 
 
 def _padded_numbers(path: str, sheet: str) -> Iterator[tuple[int, int, str]]:
-    """The row, column and look of IDs like 007, which are stored as 7. calamine does not tell formats."""
+    """The row, column and shown text of IDs like 007, which are stored as 7. calamine gives no formats."""
     if not path.lower().endswith((".xlsx", ".xlsm")):
         return
     with zipfile.ZipFile(path) as archive:

@@ -52,7 +52,7 @@ def read_stored(prefix: Path, encoding: str | None) -> tuple[Texts, Texts, Float
 
 
 def _located(prefix: Path) -> tuple[Layout | None, Path, Path]:
-    """The layout, which is None for a labelled table, the file of values and the file of IDs."""
+    """A stored matrix's layout (None for a labelled table), its file of values and its file of IDs."""
     choices = [(prefix, suffix) for suffix in LAYOUTS]
     for suffix, layout in reversed(LAYOUTS.items()):
         for ending in (*layout.id_suffixes, suffix):
@@ -113,7 +113,7 @@ def _read_rel_bin(path: Path, count: int) -> Floats:
 
 
 def _read_binary(path: Path, count: int, shapes: list[tuple[bool, int]]) -> Floats:
-    """Read the shape that fits the file's size. A shape says if it is a triangle, and a value's bytes."""
+    """Read a binary matrix in the shape that fits the file's size: (is a triangle, bytes of a value)."""
     sizes = {(count * (count + 1) // 2 if shape[0] else count**2) * shape[1]: shape for shape in shapes}
     if (size := path.stat().st_size) not in sizes:
         needed = " or ".join(f"{expected:,}" for expected in sizes)
@@ -193,7 +193,7 @@ def _refuse_inverse(path: Path, count: int) -> Floats:
     )
 
 
-# Of several under one prefix the first is read, so the binary ones come first.
+# If several layouts share a prefix the first is read, so the binary ones come first.
 LAYOUTS = {
     ".grm.bin": Layout(_read_gcta, (".grm.id",)),
     ".npy": Layout(_read_npy, (".npy.id",)),

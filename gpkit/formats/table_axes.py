@@ -66,7 +66,7 @@ def rows_hold(layout: Layout, reading: Reading) -> str:
 
 
 def id_column(layout: Layout, reading: Reading) -> int:
-    """The place of the IDs among the facts of a table with animals in rows."""
+    """The place of the ID column in `Row.facts`, for a table with animals in rows."""
     named = reading.geno_id or reading.id_column
     if named == ROW_NAMES and not layout.words[0]:
         return 0
@@ -83,7 +83,7 @@ def id_column(layout: Layout, reading: Reading) -> int:
 
 
 def marker_column(layout: Layout) -> int | None:
-    """The place of the names among the facts of a table with markers in rows, if it has names."""
+    """The place of the marker names in `Row.facts`, for a table with markers in rows. None if it has none."""
     place = layout.place(*MARKER_NAMES, "name", "id")
     return next(iter(_name_columns(layout)), None) if place is None else place
 

@@ -19,7 +19,7 @@ DIGIT = re.compile(rb"[0-9]")
 
 
 def with_settled_edges(layout: Layout, reading: Reading, by_animal: bool) -> Layout:
-    """Settle the doubtful columns. One holds calls if other files name it, or if --geno-skip leaves it in."""
+    """The layout with its doubtful columns settled: as calls if other files or --geno-skip say so."""
     if not layout.headed or layout.maker in ("illumina", "dart"):
         return layout
     if layout.skipped and (amid := layout.skipped.intersection(map(plain_word, layout.column_names))):

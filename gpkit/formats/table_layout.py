@@ -44,7 +44,7 @@ SAMPLE_ROWS = 40
 SAMPLE_COLUMNS = 200
 SAMPLE_BYTES = 2**20
 HAPMAP_COLUMNS = 11
-CALL_COLUMNS = ("call", "gt", "result", "genotype")  # These head a list with a line for each call.
+CALL_COLUMNS = ("call", "gt", "result", "genotype")  # These names head a list with a line for each call.
 BLANK_FOR_SEPARATOR = bytes.maketrans(b',;"', b"   ")
 KNOWN_HEADER = re.compile(rb'(?i)"?(probeset_id|AlleleID|DNA \\ Assay|rs[#.]?"?[\s,;]+"?alleles)\b')
 CEL_FILE = re.compile(rb"(?i)\.CEL(_call_code)?$")  # how Axiom's programs end the name of a sample
@@ -63,7 +63,7 @@ class Layout:
     separator: bytes
     header: list[bytes]  # a table without one has empty names here
     headed: bool
-    first_row: int  # the number of its line
+    first_row: int  # the line number of the first row of calls
     start: int  # the first column of calls
     stop: int  # the column after the last one of calls
     width: int  # the number of cells in a row, with empty ones at its end
@@ -89,7 +89,7 @@ class Layout:
 
     @cached_property
     def usual_cells(self) -> Counter[bytes]:
-        """The cells in the right half of the sample, which holds only calls if any part does."""
+        """The counts of the cells in the sample's right half, the part most likely to hold only calls."""
         stop = min(self.stop, SAMPLE_COLUMNS)
         return Counter(chain.from_iterable(map(self.column, range((self.start + stop) // 2, stop))))
 
@@ -138,7 +138,7 @@ class Layout:
 
     @cached_property
     def _lines_of_data(self) -> set[int]:
-        """The lines that are no comments, by the rule for all tables. Only a # causes this pass."""
+        """The numbers of the data lines, by all tables' rule for comments. Only a # causes this pass."""
         first_cells = {0: "id"} | {
             number: shown(split_quoted(line, self.separator, 1)[0].strip())
             for number, line in self._lines()
@@ -236,7 +236,7 @@ def _below_preamble(path: Path, no_calls: frozenset[bytes]) -> tuple[Lines, byte
 
 
 def _heads(comment: bytes, line: bytes, no_calls: frozenset[bytes]) -> bool:
-    """Whether a line that starts with # belongs to the table, by having the width of the calls below."""
+    """Whether a line that starts with # belongs to the table, since it is as wide as the calls below."""
     separator = separator_of(line)
     if comment.startswith((b"##", b"#%")) or _is_header(cells := cells_of(line, separator), no_calls):
         return False
@@ -262,7 +262,7 @@ def _below_titles(early: list[tuple[int, bytes]], no_calls: frozenset[bytes]) ->
 
 
 def _is_header(cells: list[bytes], no_calls: frozenset[bytes]) -> bool:
-    """Whether the cells are names, which differ and, if numbers, go beyond 2. Calls repeat."""
+    """Whether a row is a header: unlike calls, names differ and, if they are numbers, go beyond 2."""
     corner, *names = cells
     if plain_word(corner) in WITHOUT_CALLS:
         return True
@@ -280,7 +280,7 @@ def _is_header(cells: list[bytes], no_calls: frozenset[bytes]) -> bool:
 
 
 def _shape(cell: bytes, no_calls: frozenset[bytes]) -> str | None:
-    """What a cell looks like, or None for no call."""
+    """The shape of a cell (NUMBER, PAIR, LETTER or TEXT), or None for no call."""
     if cell.lower() in no_calls or (pair := alleles_of(cell.upper())) == NO_CALL:
         return None
     if abs(number_in(cell)) <= 9 or USUAL_CODE.fullmatch(cell):

@@ -8,7 +8,7 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 def plain_word(name: bytes) -> str:
-    """One spelling for Sample ID, sample_id and #sample.id."""
+    """A name in lower case without punctuation, so that Sample ID, sample_id and #sample.id are equal."""
     return re.sub(r"[\W_]", "", name.decode("latin-1").lower())
 
 

@@ -59,7 +59,7 @@ def decode(path: Path, data: bytes | bytearray, encoding: str | None) -> str:
 
 
 def unpacked(raw: Any) -> BinaryIO:
-    """The content of an open file, which its first bytes may show to be gzip or zstd."""
+    """The content of an open file, decompressed if its first bytes show gzip or zstd."""
     start = raw.peek(4)
     if start.startswith((GZIP_START, ZSTD_START)):
         stream: Any = (gzip if start.startswith(GZIP_START) else zstd).open(raw)

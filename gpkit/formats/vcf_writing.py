@@ -22,7 +22,7 @@ COLUMNS = ("#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMA
 
 
 def write_vcf(path: Path, ids: Texts, markers: Markers, calls: Calls, with_dosages: bool = False) -> None:
-    """Write unphased diploid calls, which with dosages are the nearest to those."""
+    """Write unphased diploid calls. `with_dosages` adds DS, and GT is then the nearest call."""
     keys, steps, cells = "GT", 1, [f"\t{call}" for call in CALLS]
     if with_dosages:
         keys, steps = "GT:DS", STEPS

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpkit.formats.delimited import Columns
 
-MOST_ROWS, MOST_COLUMNS = 2**20 - 1, 2**14  # that a sheet holds below its header
+MOST_ROWS, MOST_COLUMNS = 2**20 - 1, 2**14  # what a sheet holds below its header
 # XML cannot hold control characters. Excel writes them as _x0001_, so text of that form needs an escape too.
 ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 SAMPLED_ROWS, WIDEST = 200, 40
