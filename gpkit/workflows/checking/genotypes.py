@@ -69,7 +69,7 @@ def check_genotypes(
 
 
 def _panel(audit: Audit, genotypes: Genotypes) -> Panel | None:
-    """Choose the markers on which animals are compared, and write the table of markers."""
+    """The panel of markers on which animals are compared. This also writes the table of markers."""
     findings, limits, panel = audit.run.findings, marker_limits(audit.options), None
     before = len(findings.rows)
     with audit.reporting():
@@ -204,7 +204,7 @@ def _write_parentage(
 def _note_verdicts(
     audit: Audit, panel: Panel, ids: Texts, parentage: Parentage, likely: Texts, original: Integers
 ) -> None:
-    """Note what the corrected pedigree needs. Where a sample may be another animal's, no parent is named."""
+    """Note the excluded and the confirmed parents. Where a sample is in doubt, no true parent is named."""
     child, parent, excluded = parentage.child, parentage.parent, excluded_parents(panel, parentage)
     doubtful = np.bincount(child[excluded], minlength=len(ids)) > 1
     doubtful |= original != np.arange(len(ids))

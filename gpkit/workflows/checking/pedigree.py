@@ -60,7 +60,7 @@ class SexesAndBirths:
 
 
 def check_pedigree(audit: Audit, as_read: PedigreeRows, pedigree: PedigreeRows, tables: Attributes) -> None:
-    """Check the parents, after the tests of parentage. `pedigree` lacks those that are no single animal."""
+    """Check and correct the parents, after the parentage tests. `pedigree` is `as_read` less stand-ins."""
     rows, vitals = pedigree.rows, _sexes_and_births(audit, pedigree, tables)
     other_sex, later = vitals.faults(rows)
     for faulty, complaint in ((other_sex, "has the other sex"), (later, "was born after it")):
@@ -72,7 +72,7 @@ def check_pedigree(audit: Audit, as_read: PedigreeRows, pedigree: PedigreeRows, 
 
 
 def _columns(pedigree: PedigreeRows, tables: Attributes, names: re.Pattern[str]) -> Iterator[Column]:
-    """The columns with such a name, the pedigree's first."""
+    """The columns whose names match `names`, starting with the pedigree's."""
     for name, cells in pedigree.further_columns().items():
         if names.fullmatch(plain_name(name)):
             yield Column(f"{pedigree.source}, column {name}", pedigree.rows[:, 0], cells)
@@ -114,13 +114,13 @@ def _sexes_and_births(audit: Audit, pedigree: PedigreeRows, tables: Attributes) 
 
 
 def _recorded(cells: Texts) -> tuple[list[str], Integers]:
-    """The distinct cells that say something, and each row's place among them or -1."""
+    """The distinct cells that hold a value, and each row's place among them or -1."""
     labels = [cell for cell in dict.fromkeys(cells.tolist()) if cell.casefold() not in NOT_RECORDED]
     return labels, positions(cells.tolist(), labels)
 
 
 def _birth_spans(audit: Audit, column: Column, labels: list[str]) -> Floats:
-    """The span of each birth. A column that mostly holds something else, such as litter size, has none."""
+    """Each birth's first and last possible day. All are NaN if the column mostly holds something else."""
     try:
         spans = birth_spans(labels, column.where)
     except InputError as error:
@@ -189,7 +189,7 @@ def _join_rows(corrected: CorrectedPedigree) -> None:
 
 
 def _in_loops(places: Integers, animals: int) -> Flags:
-    """The parents that also descend from their offspring."""
+    """Which sires and dams also descend from their offspring."""
     parents = np.full((animals, 2), -1)
     parents[places[:, 0]] = places[:, 1:]
     if (depths(parents) >= 0).all():

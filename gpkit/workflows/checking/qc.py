@@ -130,7 +130,7 @@ def _match(
     pedigree: PedigreeRows | None,
     animals: AnimalTable | None,
 ) -> None:
-    """Report who is in which file. An animal of one file is looked for in all that come after it here."""
+    """Report which animals are in which file. Each file's animals are looked for in the files after it."""
     listed = {
         "records": records.ids if records else None,
         "genotypes": genotypes.ids if genotypes else None,

@@ -69,7 +69,7 @@ def _flag_repeats(audit: Audit, records: Records) -> None:
 
 
 def _values(audit: Audit, records: Records, trait: str) -> Floats | None:
-    """A trait's values, or None if it cannot be checked."""
+    """A trait's values, or None if they cannot be checked."""
     table = records.table
     with audit.reporting(f"the records of {trait}"):
         values = table.numbers(trait)
@@ -101,7 +101,7 @@ def _factors(audit: Audit, records: Records) -> dict[str, Texts]:
 
 
 def _measurements(records: Records, factors: list[str]) -> list[str]:
-    """The columns that mostly hold numbers, so that one with a stray word is still checked."""
+    """The columns that may be traits: those that mostly hold numbers, so a stray word does not hide one."""
     table, traits = records.table, []
     taken = {records.id_column, *(part for term in factors for part in term.split(":"))}
     for name in table.names:
