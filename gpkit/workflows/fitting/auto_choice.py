@@ -32,7 +32,7 @@ NOT_FOR_CATEGORIES = "threshold models are not blended"
 
 
 class Contest(NamedTuple):
-    """The records that make one choice, and the folds that they make it in."""
+    """The training records and the inner folds on which one choice of model is made."""
 
     training: TrainingSet
     outer: Fold | None  # the fold of a validation, whose records the choice must not see
@@ -51,7 +51,7 @@ class Candidates:
 
     @classmethod
     def of(cls, study: Study, rounds: int, reliabilities: bool) -> "Candidates":
-        """The models that take these data. Each will be fitted `rounds` times."""
+        """The candidate models that can take these data. Each will be fitted `rounds` times."""
         (auto,) = (spec for spec in study.specs if spec.label == AUTO_MODEL)
 
         def evaluator(spec: ModelSpec, name: str, traits: list[Observations]) -> Evaluator:
@@ -82,7 +82,7 @@ class Candidates:
         return self.evaluators[PLAIN_MODEL].covered
 
     def contest(self, training: TrainingSet, outer: Fold | None = None, groups: str | None = None) -> Contest:
-        """The contest in random folds of the records that train. It has no folds if those are too few."""
+        """A contest in random folds of the training records, or without folds if the records are too few."""
         study, folds = self.study, []
         recorded = np.zeros(len(self.covered), bool)
         rows = np.zeros(len(study.columns.individual), bool)
@@ -99,7 +99,7 @@ class Candidates:
         return Contest(training, outer, folds)
 
     def choices(self, trait: Observations, contests: Sequence[Contest]) -> list[ModelChoice]:
-        """The trait's choice in each contest. Folds of one name and training set are fitted once."""
+        """The trait's choice of model in each contest. Folds of one name and training set are fitted once."""
         left_out = dict.fromkeys(RIVALS, NOT_FOR_CATEGORIES) if trait.categories else self.left_out
         if trait.categories or not self.has_rivals:
             return [ModelChoice({PLAIN_MODEL: 1.0}, left_out)] * len(contests)

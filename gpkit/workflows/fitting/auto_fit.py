@@ -19,7 +19,7 @@ from gpkit.workflows.run import Run
 
 
 def candidates_of(study: Study, options: RoutineFitOptions) -> Candidates:
-    """The candidates. The files that a blend cannot give are refused whichever would win."""
+    """The candidates of auto. Files that a blend cannot give are refused, whichever model would win."""
     if name := next((name for name in options.write if name in (RESIDUALS, PROOFS, PEV)), None):
         raise InputError(f"--write {name} needs one model, and auto may take a blend. Name the model.")
     candidates = Candidates.of(study, FOLDS + 1, reliabilities=True)

@@ -21,7 +21,7 @@ from gpkit.workflows.fitting.folds import FOLDS
 from gpkit.workflows.fitting.study import Study
 from gpkit.workflows.options.validation import ValidateOptions
 
-PAIRED_FOLDS = range(FOLDS, 2 * FOLDS + 2)  # with so many folds, their pairs are the fewer fits
+PAIRED_FOLDS = range(FOLDS, 2 * FOLDS + 2)  # with this many folds, pairs of folds need fewer fits
 
 
 @dataclass
@@ -90,13 +90,13 @@ class Nested:
         )
 
     def entries(self) -> list[dict[str, object]]:
-        """The choices, for the summary."""
+        """Each training set's choice of model, as entries for the summary."""
         names = "trait", "training", "fold"
         return [dict(zip(names, key, strict=True)) | choice._asdict() for key, choice in self.choices.items()]
 
 
 def _pairs(outer: Fold, folds: Sequence[Fold]) -> list[Fold]:
-    """The other folds as those of a choice, each held out with the `outer` one, if the scheme allows that.
+    """The inner folds for `outer`: each other fold, held out together with it, if the scheme allows.
 
     The fit without two folds then serves the choices of both.
     """

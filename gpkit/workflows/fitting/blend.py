@@ -137,7 +137,7 @@ def _on_common_rows(sources: list[Table], options: BlendOptions, run: Run) -> li
 
 
 def _refuse_other_populations(first: Table, second: Table) -> None:
-    """A value is a deviation from the individual's population or pool, so both must mean the same one."""
+    """Refuse tables that put an individual in different populations or pools, from which values deviate."""
     refuse_unlike_bases(first, second)
     for column in filter(first.has, BASE_COLUMNS):
         ours, theirs = first.labels(column), second.labels(column)
@@ -191,7 +191,7 @@ def _curves(held_out: HeldOut, models: list[str]) -> Iterator[Row]:
 
 
 def _verdict(trait: str, models: list[str], figures: list[Row], learned: bool, has_groups: bool) -> str:
-    """The verdict on a blend.
+    """A sentence that compares a blend with the best single model.
 
     The best single model is picked with hindsight and learned weights are not, so their loss is no evidence.
     """

@@ -22,11 +22,11 @@ MANY_LEFT_OUT = 0.1  # as a share of the records
 
 
 class Kind(NamedTuple):
-    """Why a trait counts as categorical."""
+    """The reasons why a trait counts as categorical."""
 
-    is_answer: bool  # it says yes or no
+    is_answer: bool  # its records say yes or no
     is_ordered: bool  # --order holds its categories
-    is_named: bool  # by --categorical
+    is_named: bool  # --categorical names it
 
 
 def categorical_kinds(options: RecordOptions, traits: Sequence[str], table: Table) -> dict[str, Kind]:

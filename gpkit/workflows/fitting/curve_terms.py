@@ -24,7 +24,7 @@ from gpkit.workflows.settings import flag
 
 FIXED_DEGREE, RANDOM_DEGREE = 4, 2
 CLASSES = 4
-FEWEST_IN_A_CLASS = 50  # records, for a residual variance that was not asked for
+FEWEST_IN_A_CLASS = 50  # the fewest records in a default class of the residual
 SETTINGS = ("curve_degree", "curve_range", "curve_by", "curve_classes", "curve_breaks")
 DATE = re.compile(r"[0-9]{1,4}([-/.])\w{1,9}\1[0-9]|(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]$")
 GIVEN_RANGE = re.compile(r"@legendre1\((.+),from=([-+.e0-9]+),to=([-+.e0-9]+)\)$")
@@ -32,7 +32,7 @@ GIVEN_BREAK = re.compile(r"@(.+)>=([-+.e0-9]+)(?:,<[-+.e0-9]+)?$")
 
 
 def refuse_flags_beside_curve(options: RecordOptions) -> None:
-    """These conflicts show before any file is read."""
+    """Refuse the flags that conflict with --curve or need it, before any file is read."""
     if not options.curve:
         if unused := [name for name in SETTINGS if name in options.given]:
             raise InputError(f"{flag(unused[0])} needs --curve COLUMN, the column of the records' times.")
@@ -76,7 +76,7 @@ class CurveTerms:
         return column
 
     def fixed(self, others: Sequence[FixedTerm], population: str | None) -> list[FixedTerm]:
-        """The mean curve, or one for each population and each level of --curve-by."""
+        """The fixed terms of the mean curve, or of one for each population and each level of --curve-by."""
         if any(_has_curve(term, self.column) for term in others):
             return []
         named = [spelled(column, self.records, self.options) for column in self.options.curve_by]
@@ -85,7 +85,7 @@ class CurveTerms:
         return [FixedTerm(levels), curve] if levels else [curve]
 
     def random(self, terms: Sequence[Term]) -> list[Term]:
-        """The terms with a curve for each individual's inherited effects, and one for its permanent ones."""
+        """The random terms, with curves for each individual's genetic and permanent environmental effects."""
         ids = (self.records.id_column,)
         genetic, permanent = (self._legendre(degree) if degree else None for degree in self._degrees[1:])
         found, has_permanent = [], False
@@ -100,7 +100,7 @@ class CurveTerms:
         return found if has_permanent else [*found, Term((Levels.of(*ids),), permanent)]
 
     def classes(self) -> Cut | None:
-        """The residual's classes. By default they hold equal numbers of records."""
+        """The residual's classes of times, which by default hold equal numbers of records."""
         options = self.options
         if options.error_variance:
             return None
@@ -144,7 +144,7 @@ class CurveTerms:
 
     @cached_property
     def _recorded(self) -> list[np.ndarray]:
-        """For each trait, the rows that have a record of it."""
+        """The rows that have a record, as a mask for each trait."""
         return [self.records.table.recorded(trait) for trait in self.traits]
 
     @cached_property
@@ -174,7 +174,7 @@ def _has_curve(term: FixedTerm, column: str) -> bool:
 
 
 def with_residual_classes(spec: ModelSpec, columns: Columns) -> Columns:
-    """The columns, with the one that holds each row's class if the residual's are cut from numbers."""
+    """The columns, with one added for each row's residual class if the classes are cut from numbers."""
     if not (cut := spec.residual_cut):
         return columns
     values = columns.numbers(cut.column)

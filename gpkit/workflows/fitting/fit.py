@@ -71,7 +71,7 @@ def work(options: RoutineFitOptions, run: Run) -> None:
 
 
 def _check_groups(study: Study) -> None:
-    """A model on parents gives the parents' values, so the groups of their offspring are of no use."""
+    """Refuse --within beside --parents, or if none of the individuals that get values has a group."""
     if study.groups and study.options.parents:
         raise InputError("With --parents, only validate takes --within. Drop it.")
     if study.groups and (study.groups.codes[: len(study.cohort.ids)] == NO_GROUP).all():

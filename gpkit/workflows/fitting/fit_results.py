@@ -33,8 +33,8 @@ class FitResults:
     """What the tables need of the evaluations, which are themselves too large to keep."""
 
     routine: Routine
-    solutions: list[Solution] = field(default_factory=list)  # of a blend, those of its heaviest model
-    specs: list[ModelSpec] = field(default_factory=list)  # of each solution
+    solutions: list[Solution] = field(default_factory=list)  # a blend keeps those of its heaviest model
+    specs: list[ModelSpec] = field(default_factory=list)  # the spec of each solution
     posteriors: dict[str, MarkerPosterior] = field(default_factory=dict)  # by trait
     values: list[Values] = field(default_factory=list)
     within: list[Values] = field(default_factory=list)  # the values within any groups
@@ -110,7 +110,7 @@ class FitResults:
 
 
 def _counts(trait: Observations, evaluation: Evaluation) -> Integers:
-    """The number of each individual's records or, where the values are the parents', of its offspring's."""
+    """Each individual's number of records, or its offspring's if the model's values are the parents'."""
     ids = evaluation.columns.ids
     if evaluation.spec.on_ids:
         return np.bincount(trait.animal, minlength=len(ids))

@@ -126,7 +126,7 @@ def _write_values(
 def _labels(
     solutions: list[Solution], spec: ModelSpec, study: Study, roster: tables.Roster
 ) -> dict[str, Array]:
-    """The further columns of a model on the pedigree, and of approximate reliabilities."""
+    """The further columns of .gebv.tsv for a model on the pedigree, and for approximate reliabilities."""
     columns: dict[str, Array] = {}
     if spec.on_pedigree:
         relations = study.relations

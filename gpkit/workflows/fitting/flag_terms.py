@@ -20,7 +20,7 @@ POLYGENIC_PARTS = {
 
 @dataclass(frozen=True)
 class FlagTerms:
-    """The terms' columns are spelled as the tables spell them."""
+    """The model terms that a run's flags give, with their columns spelled as the tables spell them."""
 
     options: RecordOptions
     traits: list[str]
@@ -73,7 +73,7 @@ class FlagTerms:
         return tuple(found.items())
 
     def refuse_double_roles(self) -> None:
-        """A column cannot be in two flags for one trait. --fixed may repeat a population or environment."""
+        """Refuse a column in two flags for one trait. --fixed may repeat the population or environment."""
         options = self.options
         implied = {name.casefold() for name in (options.population, options.environment) if name}
         for trait in self.traits:
@@ -109,18 +109,18 @@ class FlagTerms:
                 )
 
     def _of_traits(self, items: Sequence[str], traits: Sequence[str]) -> list[str]:
-        """A flag's items that any of these traits has."""
+        """The items of a flag that apply to any of these traits."""
         return [text for text, having in self._with_traits(items) if not having or set(having) & set(traits)]
 
     def _columns(self, text: str) -> list[str]:
-        """The columns of an interaction a:b, unless a column has that very name, or all but its last part."""
+        """The columns of an interaction a:b. A column may itself be named a:b, or all but the last part."""
         first, _, last = text.rpartition(":")
         names = [first, last] if first and self.records.has(first) else text.split(":")
         names = [text] if self.records.has(text) else names
         return [spelled(name, self.records, self.options) for name in names]
 
     def _variables(self, text: str, traits: Sequence[str]) -> tuple[Variable, ...]:
-        """A column is a slope if --covariate names it, alone or as the numeric part of an interaction."""
+        """A fixed term's variables. Slopes are columns in --covariate, or numeric parts of a term there."""
         options, records = self.options, self.records
         is_covariate = text in self._of_traits(options.covariate, traits)
         if is_covariate and (options.geno or options.bfile) and not records.has(text.split(":")[0]):

@@ -28,15 +28,15 @@ from gpkit.workflows.fitting.study import Study
 
 
 class HeldCell(NamedTuple):
-    """A cell with what it was made from."""
+    """A cell of held-out records, with the fold and the predictions that it was made from."""
 
     cell: Cell
     population: str  # empty if the run has none
     adjusted: AdjustedRecords
     fold: Fold
-    records: Integers  # the number of each animal's
-    predicted: list[Predicted]  # by each model, for the whole fold
-    places: Integers  # the animals' among those of the fold
+    records: Integers  # each animal's number of records
+    predicted: list[Predicted]  # each model's predictions for the whole fold
+    places: Integers  # the places of the cell's animals among those of the fold
 
 
 def testable(study: Study, covered: Flags) -> Flags:
@@ -58,7 +58,7 @@ def additive_model(study: Study) -> ModelSpec:
 
 
 def fits_of(evaluator: Evaluator, traits: Sequence[Observations]) -> list[Solution]:
-    """The fits to these records, without what only prediction needs."""
+    """Fit a model to these records, and keep the solutions without their predictors."""
     with muted():
         return [
             without_predictors(fit)
@@ -87,7 +87,7 @@ def held_cells(
     covered: Flags,
     training: str,
 ) -> Iterator[HeldCell]:
-    """The cells of one trait's `responses`."""
+    """The held-out cells of one trait's `responses`: one for each population, response and fold."""
     population = study.columns.population
     for name, adjusted, fold in product(levels_of(population)[0].tolist() or [""], responses, folds):
         animals, observed, records = adjusted.observed(fold)

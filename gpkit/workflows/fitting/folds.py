@@ -49,7 +49,7 @@ def chosen_folds(options: ValidateOptions, study: Study, recorded: Flags) -> tup
     """The folds, and the scheme in words."""
     ids = study.columns.ids
     records = study.columns.records
-    # With --parents or without IDs, those of one cross are its plots. Otherwise they are full sibs.
+    # With --parents or without IDs, the individuals of one cross are its plots, and otherwise full sibs.
     are_plots = _is_of_crosses(study) and bool(options.parents or not records.id_column)
     if options.loo and are_plots and repeated(_crosses(study)[recorded]).any():
         raise InputError(
@@ -98,14 +98,14 @@ def chosen_folds(options: ValidateOptions, study: Study, recorded: Flags) -> tup
 
 
 def _is_of_crosses(study: Study) -> bool:
-    """Whether the values are the parents', and several of the records' individuals may be of one cross."""
+    """Whether the model's values are the parents', so that several recorded individuals may share a cross."""
     spec = study.specs[0]
     parents = {column for part in spec.related for column in part.effects[0]}
     return not spec.on_ids and (len(parents) > 1 or not spec.id_column)
 
 
 def _crosses(study: Study) -> Texts:
-    """Each individual's parents. The plots of one cross must not fall into different folds."""
+    """Each individual's cross, as its parents' names, so that a cross's plots can stay in one fold."""
     columns = study.columns
     named = dict.fromkeys(column for part in study.specs[0].related for column in part.effects[0])
     parents = np.column_stack([columns.level_names(column) for column in named])[columns.recorded]
@@ -117,7 +117,7 @@ def _crosses(study: Study) -> Texts:
 def training_sets(
     options: ValidateOptions, study: Study, recorded: Flags, checks: Flags
 ) -> list[schemes.TrainingSet]:
-    """A trial's checks that have no population are in every training set."""
+    """The training sets of --training. A trial's checks that have no population are in every set."""
     unplaced = checks.copy()
     unplaced[: len(study.cohort.ids)] &= study.cohort.population == ""
     sets = schemes.training_sets(options.training, study.columns.population, recorded)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def parsed_formula(text: str | None) -> "Formula | None":
-    """The parser is imported only by a run that has a formula."""
+    """The parsed --formula, or None. Only a run that has a formula imports the parser."""
     if not text:
         return None
     from gpkit.model.formula import parse_formula
@@ -39,7 +39,7 @@ def residual_columns(text: str | None) -> list[str]:
 
 @dataclass(frozen=True)
 class FormulaTerms:
-    """Each mistake that is found here points at its place in the formula."""
+    """A formula's terms, checked against the records. An error points at its place in the formula."""
 
     formula: "Formula"
     options: RecordOptions

@@ -75,7 +75,7 @@ def groups_of(
 
 
 def _divided_populations(relations: Relations, is_listed: Flags) -> Iterator[tuple[Integers, Integers, str]]:
-    """For each population that has groups: its individuals, their groups, and what showed those.
+    """Yield the individuals, their groups and the evidence, for each population that has groups.
 
     Lines that --keep or --remove took out stay in the pedigree, but do not divide it.
     """

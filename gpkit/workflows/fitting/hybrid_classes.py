@@ -53,7 +53,7 @@ class HybridClasses:
         return tested_parents(self.parents, self.folds[cell.fold], records, cell.animals)
 
     def score(self, trait: str, cells: Sequence[Cell], samples: int, rng: Generator) -> None:
-        """Add each model's figures in each class, which are taken within the cells and then averaged."""
+        """Add each model's figures by number of tested parents, taken within cells and then averaged."""
         counts = [self.of_cell(trait, cell) for cell in cells]
         for number in CLASSES:
             chosen = ((cell, count == number) for cell, count in zip(cells, counts, strict=True))

@@ -30,7 +30,7 @@ from gpkit.runtime.progress import log, step
 from gpkit.workflows.run import Run
 
 MOST_CROSSES = 5_000_000
-CELL_BYTES = 24  # of a cell of the table, with its copies while that is sorted
+CELL_BYTES = 24  # the bytes of a cell of the table of crosses, with its copies during sorting
 SHOWN = ("parent1", "parent2", "value", "reliability", "sca", "records")
 
 
@@ -43,7 +43,7 @@ class Hybrids:
 
     @classmethod
     def of(cls, model: HybridModel, relations: Relations, attributes: Attributes, run: Run) -> "Hybrids":
-        """A tested parent is in the pool of its column, and another line in that of its label or genotype."""
+        """Put lines in pools: a tested parent by its column, and another line by its label or genotype."""
         lines, ids = Lines(model, relations), relations.ids
         pools = np.full(len(ids), -1)
         pools[lines.tested] = model.pools
@@ -81,7 +81,7 @@ class Hybrids:
         return texts([*self.model.design.columns, ""])[self.pools]
 
     def columns(self, roster: Roster) -> dict[str, Array]:
-        """The further columns of the lines' table, whose individuals are the first of the lines."""
+        """The pool column of the lines' table, if there are pools. The roster holds the first lines."""
         if self.model.design.diallel:
             return {}
         return {POOL: roster.spread(self.labels[: len(roster.ids)], "")}
@@ -203,7 +203,7 @@ class _Listed:
 
 
 def _rounded(differences: Floats, values: Floats) -> Floats:
-    """Differences of values, with 0 where they are only rounding."""
+    """Differences between values, with 0 where they are only rounding error."""
     return np.where(np.abs(differences) > 1e-9 * np.abs(values).max(initial=0), differences, 0)
 
 
@@ -229,7 +229,7 @@ def with_tested_parents(model: HybridModel, candidates: Relations) -> Relations:
     """The candidates of predict, and then the model's tested parents that are not among them."""
     new, stored = candidates.genotypes("This model"), model.genotypes
     assert stored
-    # The predictors rest on the tested parents' genotypes in the model, so those stand.
+    # The predictors rest on the tested parents' genotypes in the model, so those are used, not the new ones.
     places = positions(candidates.ids, model.parents)
     ids = np.concatenate([candidates.ids, model.parents[~among(model.parents, candidates.ids)]])
     source = positions(ids, model.parents)

@@ -17,7 +17,7 @@ FEWEST_ANIMALS = 30  # among fewer, some marker may match by chance
 
 
 def with_marker_terms(specs: list[ModelSpec], columns: Columns, relations: Relations) -> list[ModelSpec]:
-    """The models with marker(NAME) in the place of each such covariate. Every marker() must exist."""
+    """The models with marker(NAME) for each covariate that counts a marker. Every marker() must exist."""
     genotypes = relations.genomic.features if relations.genomic and specs[0].on_ids else None
     renamed, tests = {}, {}
     for term in specs[0].fixed:

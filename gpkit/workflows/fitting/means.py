@@ -100,7 +100,7 @@ def _checks(study: Study, options: MeansOptions) -> Flags:
 
 
 def _warn_of_entry_groups(trials: list[Trial]) -> None:
-    """A factor such as the family takes its differences out of the means, and so out of the second stage."""
+    """Warn of a factor that groups entries, such as the family: the means would lose its differences."""
     factors: dict[str, list[str]] = {}
     for trial in trials:
         records = trial.observations
@@ -121,7 +121,7 @@ def _warn_of_entry_groups(trials: list[Trial]) -> None:
 
 
 def _fitted(trial: Trial, is_check: Flags, study: Study, options: MeansOptions, run: Run) -> list[FirstStage]:
-    """The trial's first stage. One that is too small or constant is left out, unless it is the only one."""
+    """Fit a trial's first stage. A trial that is too small or constant is left out, unless it is alone."""
     records = trial.observations
     try:
         if np.ptp(records.animal) == 0:
@@ -222,7 +222,7 @@ def _write(entries: dict[str, Array], trials: list[dict[str, Any]], study: Study
 
 
 def _mean_table(entries: dict[str, Array], study: Study) -> dict[str, Array]:
-    """A row for each entry and trial, with the columns that describe an entry or a trial."""
+    """The .means.tsv: a row for each entry and trial, with the columns that describe an entry or a trial."""
     spec, columns = study.specs[0], study.columns
     keys = texts(map("\t".join, zip(entries["environment"], entries["id"], strict=True)))
     _, first, cell = np.unique(keys, return_index=True, return_inverse=True)

@@ -16,7 +16,7 @@ from gpkit.reports.columns import stacked
 from gpkit.runtime.budget import spans
 from gpkit.workflows.run import Run
 
-if TYPE_CHECKING:  # it loads numba
+if TYPE_CHECKING:  # single_step loads numba
     from gpkit.relationships.single_step import Blended
 
 
@@ -41,7 +41,7 @@ def refer_candidates_to_base(
     candidates: Mapping[str, Relationship],
     training: Mapping[str, Relationship],
 ) -> None:
-    """Overwrite the reliabilities of a single-step model that has metafounders."""
+    """Refer candidates' reliabilities to the base, in place, in a single-step model with metafounders."""
     bases = {row: predictor.base for row, predictor in enumerate(predictors) if predictor.base}
     if not bases:
         return

@@ -1,4 +1,4 @@
-"""The models that bayesc and bayesr cannot take, each with what to do instead."""
+"""Refusals of the models that bayesc and bayesr cannot take, each with what to do instead."""
 
 from gpkit.model.spec import ModelSpec, Term
 from gpkit.runtime.errors import InputError
@@ -51,7 +51,7 @@ def refuse_sampler_settings(specs: list[ModelSpec], options: RecordOptions) -> N
 
 
 def warn_of_learned_weights(specs: list[ModelSpec]) -> None:
-    """A validation cannot tell which records a file of weights has seen."""
+    """Warn of marker weights from a fit, since a validation cannot tell which records they have seen."""
     files = {str(dict(part.settings).get("weights")) for spec in specs for part in spec.related}
     for file in sorted(name for name in files if name.endswith(WEIGHTS_SUFFIX)):
         log.warning(

@@ -14,7 +14,7 @@ SETTINGS = ("theta", "degree", "coef0", "pca")
 
 
 def with_settings(part: Levels, options: KernelOptions) -> Levels:
-    """A kernel takes from the flags what the formula does not give it."""
+    """A term's levels, with the kernel settings that the formula leaves out taken from the flags."""
     if not part.kind:
         return part
     flags = {name: getattr(options, name) for name in SETTINGS if name in part.kind.settings}
@@ -29,7 +29,7 @@ def with_settings(part: Levels, options: KernelOptions) -> Levels:
 
 
 def refuse_unused_settings(specs: Sequence[ModelSpec], options: KernelOptions) -> None:
-    """A setting goes to the models that use it. One that none uses is a mistake."""
+    """Refuse a setting, such as --theta, that none of the run's models uses."""
     parts = [part for spec in specs for term in spec.random for part in term.levels if part.kind]
     for setting in options.given.intersection(SETTINGS):
         if not any(part.kind and setting in part.kind.settings for part in parts):
@@ -78,7 +78,7 @@ def _is_marker_term(term: Term) -> bool:
 
 
 def refuse_conflicting_flags(options: RecordOptions) -> None:
-    """These conflicts show before any file is read."""
+    """Refuse flags that conflict or lack another, before any file is read."""
     if options.kind == "dominance":
         raise InputError(
             "Dominance is not inherited, so --kind dominance gives no breeding values. Give --dominance."

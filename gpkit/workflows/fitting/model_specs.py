@@ -98,7 +98,7 @@ class SpecBuilder:
         return specs
 
     def checked(self, spec: ModelSpec) -> ModelSpec:
-        """The model, unless it cannot be fitted."""
+        """Return the model, or refuse it if it cannot be fitted."""
         refuse_unsampled(spec, self.options)
         refuse_impossible(spec, self.options)
         check_social(spec)
@@ -228,7 +228,7 @@ class SpecBuilder:
         return spelled(column, self.records, self.options) if column else None
 
     def _fixed(self, population: str | None, environment: str | None) -> tuple[FixedTerm, ...]:
-        """The fixed terms. An environment is not among them, since all of them are nested in it."""
+        """The fixed terms. The environment is not one of them, since all of them are nested in it."""
         terms = [FixedTerm((Variable(population),))] if population else []
         terms += [*self.formula_fixed, *self._flags.fixed()]
         if self.options.curve:
@@ -261,7 +261,7 @@ class SpecBuilder:
         return described(_merged(terms, self.traits), self.records.id_column)
 
     def _correlated_residual(self, levels: tuple[Levels, ...], nest: str | None) -> Term:
-        """Each environment has a field of its own."""
+        """The term of a residual with ar1(), with a field of its own for each level of `nest`."""
         if self.options.weights:
             raise InputError(
                 "A residual with ar1() takes no --weights. Write it as a term: (1 | ar1(col):ar1(row))."
@@ -273,7 +273,7 @@ class SpecBuilder:
         return Term(tuple(parts), Variable(nest, "diagonal") if nest else None, name=RESIDUAL)
 
     def _default_polygenic(self, named: NamedModel) -> str:
-        """Records of one line share what markers miss, so the line has its own term where it can be told.
+        """The default of --polygenic: a term for what a line's records share and markers miss, if estimable.
 
         That takes known errors, several plots in an environment or, without a relationship, any repeats.
         """
@@ -304,7 +304,7 @@ class SpecBuilder:
         return all(has_replicates(records.ids[rows], levels[rows]) for rows in by_trait)
 
     def _nested(self, term: Term, column: str, several_traits: bool) -> Term:
-        """What --environment or --by-population makes of a term with the basis 1."""
+        """The term with the covariance that --environment or --by-population gives it, if its basis is 1."""
         if term.basis:
             return term
         if any(kind.on_numbers for kind in term.kinds):
@@ -342,7 +342,7 @@ def _is_beside_markers(term: Term) -> bool:
 
 
 def _merged(terms: Sequence[AnyTerm], traits: list[str]) -> tuple[AnyTerm, ...]:
-    """A term that is given more than once is one term, of all the traits that it is given for."""
+    """The terms with repeats merged into one, which has all the traits that they were given for."""
     traits_of: dict[AnyTerm, set[str]] = {}
     for term in terms:
         traits_of.setdefault(term._replace(traits=()), set()).update(term.traits or traits)

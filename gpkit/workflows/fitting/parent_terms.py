@@ -60,7 +60,7 @@ class ParentTerms:
 
     @cached_property
     def design(self) -> Parents:
-        """The crosses are a diallel if any line is in both columns."""
+        """The mating design: a diallel if any line is in both columns, and otherwise two pools."""
         first, second = self._names[:, self._crossed]
         if not len(first):
             raise InputError(f"No record has two different parents in {' and '.join(self._columns)}.")
@@ -73,7 +73,7 @@ class ParentTerms:
         return Parents(self._columns, not set(first).isdisjoint(second))
 
     def terms(self, relationship: str | None) -> list[Term]:
-        """The GCA and the SCA under a relationship, and the SCA that this misses, where plots can tell it."""
+        """The GCA and SCA terms under a relationship, and an independent SCA where the plots can tell it."""
         columns, environment = self._columns, self.options.environment
         effects = [columns, columns] if self.design.diallel else [(column,) for column in columns]
 
@@ -121,7 +121,7 @@ class ParentTerms:
 
 
 def refuse_other_terms(spec: ModelSpec) -> None:
-    """Every term that counts in a hybrid's value must be a GCA or an SCA, so that it reaches new crosses."""
+    """Refuse a term in a hybrid's value that is no GCA or SCA, since it would not reach new crosses."""
     assert spec.parents
     columns = spec.parents.columns
     sides = [sorted(columns)] * 2 if spec.parents.diallel else sorted([column] for column in columns)
@@ -182,7 +182,7 @@ def _entry_names(design: Parents, names: Texts, records: Records, lines: Texts) 
 
 
 def _report_unnamed(lines: Integers) -> None:
-    """Warn of plots with neither parents nor an ID, since a fixed effect of its own takes up each one."""
+    """Warn of plots with neither parents nor an ID, since each is absorbed by a fixed effect of its own."""
     if len(lines):
         log.warning(
             "A plot with neither parents nor an ID, as on line %d, is an entry of its own, and tells nothing "
@@ -196,7 +196,7 @@ def _are_crosses(names: Texts) -> Flags:
 
 
 def _report_lacking(names: Texts, lacking: Flags, run: Run) -> None:
-    """The crosses of a few parents without genotypes become checks. Many such parents stop the run."""
+    """Warn that the crosses of parents without genotypes become checks, or stop if those are many."""
     if not (parents := list(dict.fromkeys(names[lacking]))):
         return
     count = int(lacking.any(axis=0).sum())
@@ -248,7 +248,7 @@ def _report_design(design: Parents, names: Texts, run: Run) -> None:
 
 
 def _is_bipartite(crosses: np.ndarray) -> bool:
-    """Whether the lines fall into two sets with no cross within either, as its double cover then splits."""
+    """Whether the lines fall into two sets with no cross within either, tested on the double cover."""
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 

@@ -14,7 +14,10 @@ from gpkit.runtime.progress import log
 
 
 def check_places(trait: Observations, spec: ModelSpec, columns: Columns) -> None:
-    """--field and a correlated residual need one record at each place. A term allows samples of one plot."""
+    """Check the plots' places in a field.
+
+    --field and a correlated residual need one record at each place. A term allows samples of one plot.
+    """
     table = columns.records.table
     terms = {(term.classes, *term.axes): term for term in spec.random if len(term.axes) == 2}
     for term in dict.fromkeys(filter(None, (spec.correlated_residual, *terms.values()))):
@@ -54,7 +57,7 @@ def check_places(trait: Observations, spec: ModelSpec, columns: Columns) -> None
 
 
 def _warn_of_plot_numbers(names: list[str], places: Floats, term: Term) -> None:
-    """Plot numbers run on from strip to strip, so that no plot would have a neighbour in the next one."""
+    """Warn if an axis seems to hold plot numbers, which would leave no neighbours between strips."""
     fields = [index for index, name in enumerate(names) if name not in term.axes]
     for axis, other in permutations(map(names.index, term.axes)):
         distinct, strips = (len(np.unique(places[:, [*fields, each]], axis=0)) for each in (axis, other))

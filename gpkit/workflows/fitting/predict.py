@@ -160,7 +160,7 @@ def _with_weather(model: StoredModel, options: PredictOptions, run: Run) -> Stor
 
 
 def _candidates(model: StoredModel, options: PredictOptions, run: Run) -> tuple[Cohort, Attributes]:
-    """The genotyped animals, whose IDs are reconciled with those that the model knows."""
+    """The genotyped candidates and their attributes, with IDs reconciled with those of the model."""
     register = inputs.id_register(options, run)
     known = np.concatenate([model.recorded_ids, model.pedigree.ids]) if model.pedigree else model.recorded_ids
     register.admit(str(options.model), known)

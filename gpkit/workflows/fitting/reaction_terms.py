@@ -35,7 +35,7 @@ def as_structure(term: Term, environment: str | None, several_traits: bool) -> T
 
 
 def stored_norms(spec: ModelSpec, columns: Columns) -> tuple[ReactionNorm, ...]:
-    """The reaction norms in the breeding value of a trial, as a .model keeps them."""
+    """The reaction norms that count in a trial's breeding values, in the form that a .model keeps."""
     return tuple(
         ReactionNorm(term.name, term.basis.column, term.basis.by, columns.weather[term.basis])
         for term in spec.random

@@ -18,7 +18,7 @@ from gpkit.workflows.fitting.trial_design import warn_of_pooled_trials, warn_of_
 from gpkit.workflows.options.models import RecordOptions
 from gpkit.workflows.run import Run
 
-FEWEST_IN_A_CLASS = 4  # of the residual, on average
+FEWEST_IN_A_CLASS = 4  # the fewest records in a class of the residual, on average
 MANY_LEVELS = 10
 
 
@@ -90,7 +90,7 @@ def _refuse_far_records(trait: Observations, spec: ModelSpec, columns: Columns) 
 
 
 def _refuse_unexplained_repeats(trait: Observations, spec: ModelSpec, columns: Columns) -> None:
-    """Repeated records share more than genes, so they need a random factor with a level for each animal."""
+    """Refuse repeated records without a random factor for the animal, since they share more than genes."""
     if not spec.on_pedigree:
         trait = trait.select(~columns.checks[trait.animal])
     again = np.flatnonzero(repeated(trait.animal.tolist()))

@@ -42,7 +42,7 @@ NOT_DEREGRESSED = (
 
 
 def with_requests(spec: ModelSpec, study: Study, options: RoutineFitOptions) -> ModelSpec:
-    """The model with what --write needs of its solver. What it cannot give is refused before the fit."""
+    """The model, set to give what --write needs. What it cannot give is refused before the fit."""
     if "unexplained" in options.given and PROOFS not in options.write:
         raise InputError("--unexplained goes with --write proofs.")
     for name in options.write:
@@ -86,13 +86,13 @@ def _obstacle(name: str, spec: ModelSpec, study: Study) -> str:
 
 @dataclass
 class Routine:
-    """What the further files need of each evaluation."""
+    """The results that the files of --write need, collected from each evaluation."""
 
     options: RoutineFitOptions
     study: Study
     residuals: list[Table] = field(default_factory=list)
     proofs: list[Table] = field(default_factory=list)
-    constants: dict[Target, Floats] = field(default_factory=dict)  # of single-step's marker effects
+    constants: dict[Target, Floats] = field(default_factory=dict)  # added to single-step's marker sums
     agreement: dict[Target, float] = field(default_factory=dict)
     is_plain: bool = True  # whether each proof rests on one trait's records and the pedigree alone
 
@@ -107,7 +107,7 @@ class Routine:
             self.is_plain &= all(ceiling_of(solution, evaluation) for solution in evaluation.solutions)
 
     def _group_values(self, evaluation: Evaluation, values: Values) -> dict[Target, Floats]:
-        """Q g: what each individual's genes from the groups of unknown parents are worth."""
+        """Q g: the value of each individual's genes from the unknown-parent groups or metafounders."""
         relations, ids = self.study.relations, evaluation.columns.ids
         if relations.metafounders:
             metafounders, pedigree = relations.metafounders
@@ -122,7 +122,7 @@ class Routine:
     def single_step_effects(self, evaluation: Evaluation, values: Values) -> dict[Target, Floats]:
         if not (evaluation.spec.on_pedigree and evaluation.spec.on_markers):
             return {}
-        from gpkit.evaluation.single_step_markers import single_step_markers  # it loads numba
+        from gpkit.evaluation.single_step_markers import single_step_markers  # this loads numba
 
         if not (
             found := single_step_markers(evaluation, values, self.study.relations.genotypes("Single-step"))
@@ -159,7 +159,7 @@ class Routine:
             raise InputError(f"--write {LAB_MODEL} {NO_MARKER_SUMS}. Leave it out.")
 
     def score_constants(self, effects: dict[Target, Floats], genotypes: Genomic) -> dict[Target, Floats]:
-        """What each population adds to the plain sum of counts times effects."""
+        """The constant that each population adds to the plain sum of allele counts times marker effects."""
         return {
             target: genotypes.score_constants(column) + self.constants.get(target, 0)
             for target, column in effects.items()
@@ -185,7 +185,7 @@ class Routine:
 
 
 def _listed(table: Table, roster: Roster) -> Table:
-    """The table with the rows of .gebv.tsv."""
+    """The table spread over the individuals that .gebv.tsv lists."""
     columns: Table = {"id": roster.listed, "trait": table["trait"]}
     for name, cells in table.items():
         if name != "trait":

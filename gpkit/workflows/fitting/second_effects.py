@@ -17,14 +17,14 @@ from gpkit.workflows.reading.pedigree_columns import GRANDSIRE, PEDIGREE_DAM, pa
 from gpkit.workflows.settings import flag
 
 FLAGS = ("maternal", "foster_dam", "social")
-MOST_REARED = 0.2  # of over 100 records, by a foster dam that the pedigree lacks
-GENE_SHARES = (0.5, 0.25)  # of a sire and of a maternal grandsire
+MOST_REARED = 0.2  # the share of the records (at least 100) that a foster dam outside the pedigree may rear
+GENE_SHARES = (0.5, 0.25)  # the shares of genes from a sire and from a maternal grandsire
 
 
 def with_second_effects(
     terms: Sequence[Term], name: str | None, records: Records, options: RecordOptions
 ) -> Sequence[Term]:
-    """The terms, of which the main one has the second effects that the flags ask for."""
+    """The terms, with the maternal and social effects that the flags ask for added to the genetic one."""
     if not (asked := [each for each in FLAGS if getattr(options, each)]):
         return terms
     main = next((term for term in terms if term.counts_in == "gebv" and term.name == GENETIC), None)
@@ -43,7 +43,7 @@ def with_second_effects(
 
 
 def sire_and_grandsire(relationship: str | None, records: Records, options: RecordOptions) -> Term:
-    """Each enters a record by its share of the genes, so that the effects are breeding values."""
+    """The term of --sire-mgs. Each sire enters by its share of the genes, so effects are breeding values."""
     if not relationship:
         raise InputError("--sire-mgs needs a relationship. Give --model pblup, ssgblup or gblup.")
     for other in (*FLAGS, "dominance", "polygenic", "unknown_parents", "parents"):
@@ -74,7 +74,7 @@ def check_social(spec: ModelSpec) -> None:
 def with_own_dams(
     relatives: Mapping[str, Texts], records: Records, pedigree: Pedigree | None, options: RecordOptions
 ) -> dict[str, Texts]:
-    """The columns of relatives, in which an individual without a foster dam was reared by its own."""
+    """The columns of relatives, with an individual's own dam filled in where it has no foster dam."""
     column = records.spelled(options.foster_dam) if options.foster_dam else ""
     if column not in relatives or not pedigree:
         return dict(relatives)
@@ -86,7 +86,7 @@ def with_own_dams(
 
 
 def _refuse_codes(column: str, nurses: Texts, pedigree: Pedigree) -> None:
-    """A word such as "own" or "no" would pass for a dam that reared most of the herd."""
+    """Refuse a code such as "own" or "no" that would pass for a foster dam of much of the herd."""
     names, codes = levels_of(nurses[(nurses != "") & ~among(nurses, pedigree.ids)])
     counts = np.bincount(codes, minlength=1)
     if counts.max() > MOST_REARED * max(len(nurses), 100):

@@ -19,7 +19,7 @@ TRANSFORMED = re.compile(r"2|²|sq|var|inv|1/|weight", re.IGNORECASE)
 
 
 def for_many_trials(options: RecordOptions, records: Records) -> RecordOptions:
-    """Over MANY_TRIALS environments of means become a fixed factor, and its interaction with the lines."""
+    """The options, with over MANY_TRIALS environments of means as a fixed factor and a random interaction."""
     column = options.environment
     if not (column and options.error_variance and records.id_column) or "gxe" in options.given:
         return options
@@ -40,7 +40,7 @@ def for_many_trials(options: RecordOptions, records: Records) -> RecordOptions:
 
 
 def warn_of_unnamed_trials(trait: Observations, spec: ModelSpec) -> None:
-    """Several means of a line are from several trials, whose differences would count as merit."""
+    """Warn if a line has several means and no effect tells trials apart, whose differences pass for merit."""
     has_effects = any(effect.name != spec.population for effect in trait.fixed)
     has_factors = any(not term.kinds and not term.counts_in for term in spec.random)
     is_unnamed = spec.error_variance and not (trait.environment or has_effects or has_factors)

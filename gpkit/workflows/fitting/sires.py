@@ -63,7 +63,7 @@ class Sires:
         parts = [each.observed(self.fold) for each in adjusted]
         offspring, observed, _ = map(np.concatenate, zip(*parts, strict=True))
         sire, dam = self.parents[offspring].T
-        # All models share the yardstick, so a dam counts by their mean.
+        # All models are scored on the same deviations, so a dam counts by the mean of their values.
         deviations = 2 * observed - np.nan_to_num(before.mean(axis=0)[dam])
         numbers = np.bincount(sire + 1, minlength=count + 1)[1:]
         means = np.bincount(sire + 1, deviations, count + 1)[1:] / np.maximum(numbers, 1)
@@ -111,7 +111,7 @@ class Sires:
         row: Row = dict(lr_statistics(cell, cell.predicted[model], later[cell.animals], np.nan))
         if h2 > 0 and self.study.specs[model].additive:
             offspring = numbers[cell.animals]
-            reliability = 1 / np.mean(1 + (4 - h2) / h2 / offspring)  # of a mean of half-sibs
+            reliability = 1 / np.mean(1 + (4 - h2) / h2 / offspring)  # of a half-sib mean
             row["accuracy"] = correlations(cell)[model] / np.sqrt(reliability)
         if (truth := self.study.truths.get(trait)) is not None:
             row["truth_correlation"] = correlations(replace(cell, observed=truth[cell.animals]))[model]

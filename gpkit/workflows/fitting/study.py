@@ -45,7 +45,7 @@ from gpkit.workflows.run import Run
 if TYPE_CHECKING:
     from gpkit.model.formula import Formula
 
-CELL_BYTES = 60  # of a table's cell, with its text
+CELL_BYTES = 60  # the bytes of a table's cell, with its text
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from gpkit.workflows.routes import Route, entry, needs, show_routes, time_text
 from gpkit.workflows.run import Run
 
 LONG_SECONDS = 60  # from this time on, an exact fit's plan names a faster solver
-LARGE_SAVING = 3  # if that is so many times as fast
+LARGE_SAVING = 3  # a faster solver is named only if it is this many times as fast
 
 
 def planned(evaluators: Sequence[Evaluator], run: Run, leave_one_out: bool = False) -> list[Evaluator]:
-    """All models are planned before any is fitted, so that a refusal comes at once."""
+    """The evaluators with their solvers. All are planned before any fit, so that a refusal comes at once."""
     run.summary["plan"], followers = [], []
     _say_formulas(evaluators, run)
     for evaluator in _on_device(evaluators, run, leave_one_out, dry=False):
@@ -52,7 +52,7 @@ def planned(evaluators: Sequence[Evaluator], run: Run, leave_one_out: bool = Fal
 
 
 def show_plans(evaluators: Sequence[Evaluator], run: Run, leave_one_out: bool = False) -> None:
-    """The table of --dry-run, with what each solver would take for the largest fit."""
+    """Show the table of --dry-run, with what each solver would take for the largest fit."""
     rows, hints = [], []
     _say_formulas(evaluators, run)
     evaluators = _on_device(evaluators, run, leave_one_out, dry=True)
@@ -78,7 +78,7 @@ def show_plans(evaluators: Sequence[Evaluator], run: Run, leave_one_out: bool = 
 
 
 def _faster_way(evaluator: Evaluator, chosen: Plan, leave_one_out: bool) -> str:
-    """What the matrix-free solver would save and what it approximates, if it saves much."""
+    """A hint of what the matrix-free solver would save and approximate, or '' if it saves little."""
     exact = _route(chosen)
     if evaluator.task.solver != AUTO or exact.kind != EXACT or exact.seconds < LONG_SECONDS:
         return ""

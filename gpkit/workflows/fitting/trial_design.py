@@ -21,7 +21,7 @@ TRIAL = re.compile(
 
 
 def warn_of_pooled_trials(trait: Observations, spec: ModelSpec, columns: Columns) -> None:
-    """Years or sites that no term tells apart add their differences to those of the entries sown there."""
+    """Warn of years or sites that no term tells apart, whose differences go to the entries sown there."""
     table, trial = columns.records.table, _trials(trait)
     of_entries = (spec.id_column, *(spec.parents.columns if spec.parents else ()))
     random = (
@@ -41,7 +41,7 @@ def warn_of_pooled_trials(trait: Observations, spec: ModelSpec, columns: Columns
 
 
 def warn_of_recurring_blocks(trait: Observations, spec: ModelSpec, columns: Columns) -> None:
-    """Block 1 of two replicates is one level only in a latinised design, and the data cannot tell which."""
+    """Warn of block numbers that recur across replicates, which are one level only in a latinised design."""
     terms = [{variable.column for variable in term.variables} for term in spec.fixed_of(trait.trait)]
     terms += [{column for part in term.levels for column in part.columns} for term in spec.random]
     named = sorted(set().union(*terms))
@@ -67,6 +67,6 @@ def _trials(trait: Observations) -> Integers:
 
 
 def _determines(factors: Integers, codes: Integers) -> bool:
-    """Whether each combination of the factors' levels has one of the codes, apart from missing ones."""
+    """Whether the factors determine the codes: one for each combination of levels, ignoring missing ones."""
     cells = np.unique(np.vstack([factors, codes])[:, codes >= 0], axis=1)
     return cells.shape[1] == np.unique(cells[:-1], axis=1).shape[1]

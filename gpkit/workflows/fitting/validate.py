@@ -71,7 +71,7 @@ def work(options: ValidateOptions, run: Run) -> None:
     _refuse_unscorable(study, options)
     warn_of_learned_weights(specs)
     covered = np.all([study.evaluator(spec, study.given).covered for spec in specs], axis=0)
-    checks = ~covered & study.columns.checks  # they always train
+    checks = ~covered & study.columns.checks  # these checks are in every training set
     recorded = testable(study, covered)
     folds, scheme = chosen_folds(options, study, recorded)
     sires = Sires.of(study, options, folds[0], covered) if options.sires else None
@@ -107,7 +107,10 @@ def work(options: ValidateOptions, run: Run) -> None:
 
 
 def _with_choices(validation: Validation, nested: Nested) -> Validation:
-    """So far, auto has been fitted as GBLUP. Its criteria and parameters stay GBLUP's, under that name."""
+    """The validation with auto's chosen blends in place of the GBLUP that it was fitted as so far.
+
+    The criteria and parameters stay GBLUP's, under that name.
+    """
     outcomes = validation.outcomes
     plain, is_new = outcomes[AUTO_MODEL], PLAIN_MODEL not in outcomes
     made = {name: outcome.predictions for name, outcome in outcomes.items()} | {
@@ -123,7 +126,10 @@ def _with_choices(validation: Validation, nested: Nested) -> Validation:
 
 
 def _with_variances(evaluators: list[Evaluator], given: Given | None) -> list[Evaluator]:
-    """--variances go to the models that can use them. If none can, the first says what it lacks."""
+    """The evaluators, with --variances kept only by those that can use them.
+
+    If none can, the first says what it lacks.
+    """
     if not given:
         return evaluators
     users = evaluators

@@ -37,7 +37,7 @@ CONFOUNDED = 0.25  # the share of the predictions' variance that a fixed factor 
 
 @dataclass(frozen=True)
 class ModelOutcome:
-    """What is kept of one model's fits."""
+    """The predictions, criteria and parameters that are kept of one model's fits."""
 
     predictions: dict[Key, Predicted]
     criteria: list[Row]
@@ -128,7 +128,7 @@ def write_validation(
 
 
 def _overall(rows: list[Row], training: str) -> list[Row]:
-    """One training set's rows over all populations, folds and environments."""
+    """One training set's rows of means over all populations, folds and environments."""
     wanted = {"training": training, "population": ALL, "fold": MEAN, "environment": ALL}
     return [row for row in rows if all(row.get(name, value) == value for name, value in wanted.items())]
 
