@@ -1,1 +1,1 @@
-"""The command impute."""
+"""The command impute, and the programs that it runs."""

@@ -36,7 +36,7 @@ for line in sys.stdin:
 
 
 def installed() -> str:
-    """The program's name and version."""
+    """The name and version of the installed AlphaImpute2. Raises InputError if there is none."""
     try:
         return f"AlphaImpute2 {importlib.metadata.version('alphaimpute2')}"
     except importlib.metadata.PackageNotFoundError:
@@ -103,7 +103,7 @@ class AlphaImpute:
         return positions(ids, pedigree.ids) + 1
 
     def _filled(self, numbers: Integers, counts: Bytes, morgans: float) -> Bytes:
-        """One chromosome's counts, as markers x individuals."""
+        """Impute one chromosome, and return its allele counts as markers x individuals."""
         cells = np.array([b" 0", b" 1", b" 2", b" %d" % NO_CALL])
         with (self.folder / "genotypes").open("wb") as file:
             for number, column in zip(numbers, counts.T, strict=True):

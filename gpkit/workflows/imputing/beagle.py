@@ -34,7 +34,7 @@ HEAP_SHARE = 0.6  # Java's heap may take this share of the run's memory.
 @dataclass(frozen=True)
 class Program:
     command: tuple[str, ...]
-    name: str  # with the version
+    name: str  # Beagle's name and version
 
     @classmethod
     def found(cls, path: Path | None) -> "Program":
@@ -79,7 +79,7 @@ class Beagle:
         seed: int,
         dosages: bool,
     ) -> "Beagle":
-        """The markers are sorted by chromosome, and on each by their Morgans."""
+        """Set up Beagle for markers that are sorted by chromosome, and on each by their Morgans."""
         first, places = np.searchsorted(chromosome, chromosome), np.arange(len(chromosome))
         if (longest := (morgans := morgans - morgans[first]).max()) > LONGEST_MORGANS:
             raise InputError(
@@ -128,7 +128,7 @@ class Beagle:
 
 
 def _output_of(command: tuple[str, ...], folder: Path | None) -> tuple[int, str]:
-    """The exit code and all that was printed. The environment takes the heap's limit past a wrapper."""
+    """Run Beagle for its exit code and output. The heap limit goes by the environment, to pass a wrapper."""
     heap = f"-Xmx{int(HEAP_SHARE * budget.current().memory) // 2**20}m"
     environment = os.environ | {"JAVA_TOOL_OPTIONS": f"{heap} {os.environ.get('JAVA_TOOL_OPTIONS', '')}"}
     try:

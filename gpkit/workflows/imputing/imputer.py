@@ -9,7 +9,7 @@ from gpkit.runtime.errors import printable
 
 
 class Imputer(Protocol):
-    """Imputation from one reference. Markers are named by their place in the order of the map."""
+    """An imputer with one reference panel. Markers are named by their place in the order of the map."""
 
     def imputed(self, ids: Texts, calls: Calls, typed: Integers, wanted: Integers) -> Calls:
         """The individuals' genotypes at the `wanted` markers, from their calls at the `typed` among those."""

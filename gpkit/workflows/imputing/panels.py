@@ -31,7 +31,7 @@ class Chip:
 
 
 def of_reference(options: ImputeOptions) -> ImputeOptions:
-    """The options that read the reference. Those for a file's layout hold if it is of the chip's type."""
+    """The options for reading the reference. Layout options hold only if its file is of the chip's type."""
     if not options.reference:
         return options
     if options.reference[0].suffix != genotype_paths(options)[0].suffix:
@@ -86,7 +86,7 @@ def _without_reference(sparse: Genotypes, reference: Genotypes, run: Run) -> Gen
 
 
 def _split(genotypes: Genotypes) -> tuple[Genotypes, Genotypes]:
-    """The individuals with nearly all calls, and the others."""
+    """Split the genotypes into the individuals with nearly all calls and the others."""
     full = genotypes.calls.missing_per_animal() <= (1 - FULL_PANEL) * len(genotypes.markers)
     if full.all() or not full.any():
         raise InputError(
