@@ -22,7 +22,7 @@ COPIED = (".qc.tsv", ".inbreeding.tsv")  # these files are the same in every par
 
 
 def fingerprint(options: GrmOptions, cohort: Cohort, relationship: Relationship) -> str:
-    """A digest of the data as they are used, which is the same on any node and under any path."""
+    """A digest of the matrix's data and settings, which is the same on any node and under any path."""
     arrays: list[Array] = []
     if genotypes := relationship.features:
         coded = genotypes.coded
@@ -63,7 +63,7 @@ def describe(options: GrmOptions, matrix: str, rows: slice, run: Run) -> None:
 
 
 def merge(options: GrmOptions, matrix: str | None, run: Run) -> dict[str, object]:
-    """Join the parts, and return the matrix's figures. Without a fingerprint, the latest part's is taken."""
+    """Join the parts and return the matrix's figures. The fingerprint defaults to the latest part's."""
     found = list(parts_under(options.out))
     if not found:
         raise InputError(f"There is no finished part of {options.out}. Build them with --part 1/N and so on.")

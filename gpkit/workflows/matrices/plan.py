@@ -95,7 +95,7 @@ class GrmPlan:
         return self._route("in tiles", cost, passes, 0)
 
     def _route(self, name: str, cost: Cost, passes: int, inverting: float) -> Route:
-        """A card makes the entries. The processor still holds, inverts and writes them."""
+        """A route at this cost, with any card making the entries. The CPU holds, inverts and writes them."""
         if self.card and self.relationship.made_on_card and not cost.obstacle:
             fetching = core_seconds(16 * passes * self._entries / CARD_BYTES)
             cost = self.card.running(cost, Cost(cost.memory, self._seconds(0) + inverting + fetching))
