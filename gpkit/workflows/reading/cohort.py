@@ -65,7 +65,7 @@ class Cohort:
 
     @property
     def held_bytes(self) -> float:
-        """What the genotypes take. A stored matrix counts where it is used."""
+        """The memory that the genotypes take. A stored matrix is counted where it is used."""
         genotypes = self.relationship and self.relationship.features
         return genotypes.reading().memory if genotypes else 0
 
@@ -233,7 +233,7 @@ def _profiles(genotypes: Genotypes, membership: Membership, earlier: Base | None
 def _placed(
     genotypes: Genotypes, membership: Membership, profiles: Profiles, run: Run
 ) -> tuple[Genotypes, Membership]:
-    """Animals without a population get one by genotype, or are left out."""
+    """Assign each animal that lacks a population to one by its genotype, or else leave it out."""
     unknown = np.flatnonzero(membership.group < 0)
     if not len(unknown):
         return genotypes, membership

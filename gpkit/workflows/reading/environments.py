@@ -22,7 +22,7 @@ from gpkit.workflows.options.models import PredictOptions, RecordOptions
 from gpkit.workflows.run import Run
 
 FAR = 3  # standard deviations from the tested environments' mean, beyond which a covariate gets a warning
-SAME = 0.01  # in standard deviations, the rounding that two tables of one environment's weather may differ by
+SAME = 0.01  # two tables of one environment's weather may differ by this many standard deviations of rounding
 LABELS = ("year", "season", "id", "no", "number", "code", "trial")  # numbers that are no covariates
 
 
@@ -32,7 +32,7 @@ def parts_of(column: str) -> list[str]:
 
 
 def with_joined_column(table: Table, column: str) -> tuple[Table, str]:
-    """The table with a column such as location:year that joins several of its own, and that one's name."""
+    """The table with a joined column such as location:year added, and that column's name."""
     parts = parts_of(column)
     if table.has(column) or len(parts) == 1:
         return table, column
@@ -64,7 +64,7 @@ def read_weather(options: RecordOptions, run: Run) -> Table | None:
 
 
 def _is_covariate(table: Table, column: str) -> bool:
-    """Whether a column holds measurements. One with a few mistyped cells does, so that those are reported."""
+    """Whether a column holds measurements. A few mistyped cells are allowed, so that they get reported."""
     cells = table.coded(column)[0]
     counts_rows = table.text(column).tolist() == [str(row + 1) for row in range(len(table))]
     if counts_rows or plain_name(column) in LABELS:
@@ -107,7 +107,7 @@ def _weather(variable: Variable, columns: Columns, table: Table, keep_outliers: 
 
 
 def new_weather(norms: Sequence[ReactionNorm], options: PredictOptions, run: Run) -> list[Weather]:
-    """For each reaction norm, the environments of predict's --weather that its model lacks."""
+    """The weather of the new environments in predict's --weather, for each reaction norm."""
     assert options.weather
     wanted = [name for norm in norms for name in (*parts_of(norm.column), *norm.covariates)]
     table = read_table(run.reads(options.weather), wanted, options.encoding, options.missing)
@@ -142,7 +142,7 @@ def _report_untested(untested: Texts, weather: Weather, covariates: Sequence[str
 def _covariates(
     table: Table, column: str, names: Sequence[str], known: Texts
 ) -> tuple[Texts, Floats, Integers]:
-    """A table's environments, their covariates, and the first line of each. A row of totals is none of them.
+    """A table's environments, their covariates, and the first line of each. Rows of totals are left out.
 
     A `known` environment stays, whatever its name.
     """

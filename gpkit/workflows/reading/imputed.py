@@ -10,7 +10,7 @@ from gpkit.runtime.progress import log
 from gpkit.workflows.options.genotypes import GenotypeOptions
 from gpkit.workflows.reading.genotype_inputs import genotype_paths
 
-CLOSE_ACCURACY = 0.95  # From here on, taking imputed calls for true ones hardly overstates a reliability.
+CLOSE_ACCURACY = 0.95  # From this accuracy on, taking imputed calls as true hardly overstates a reliability.
 
 
 def imputation_accuracy(options: GenotypeOptions, ids: Texts) -> Floats:

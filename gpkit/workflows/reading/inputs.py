@@ -31,7 +31,7 @@ from gpkit.workflows.settings import rejoin_names
 if TYPE_CHECKING:
     from gpkit.model.formula import Formula
 
-MOST_ROWS_OF_AN_ID = 10  # on average; a first column with more is a site or a herd
+MOST_ROWS_OF_AN_ID = 10  # a first column with more rows per value, on average, is a site or a herd
 NUMBERED = re.compile(r"(V|PHENO)[0-9]+", re.IGNORECASE)  # a column of a table without a header
 
 
@@ -62,7 +62,10 @@ def read_animal_table(
 
 
 def _with_environments(table: Table, options: TableOptions, formula: "Formula | None") -> Table:
-    """The table with a column for each location:year that the model names. This respells --environment."""
+    """The table with the joined columns, such as location:year, that the model names.
+
+    This respells --environment and --social in the options.
+    """
     if isinstance(options, RecordOptions | QcOptions) and options.environment:
         table, options.environment = with_joined_column(table, options.environment)
     if isinstance(options, RecordOptions) and options.social:

@@ -27,7 +27,7 @@ def genetic_map(
     usual_rate: float | None = None,
     fate: str = "taken as unlinked",
 ) -> tuple[Integers, Floats]:
-    """Each marker's chromosome, and its place on that in Morgans. An unplaced marker has -1 and NaN.
+    """Each marker's chromosome code and position in Morgans. An unplaced marker has -1 and NaN.
 
     `usual_rate` is the cM per Mb where the options give only base pairs. `fate` is that of unplaced markers.
     """
@@ -101,7 +101,7 @@ def _check_positions(given: GeneticMap, options: MapOptions, usual_rate: float |
 
 
 def _interpolate(morgans: Floats, base_pairs: Floats, chromosome: Texts) -> None:
-    """Fill the gaps from the base pairs. A 0 after a positive position is PLINK's code for unknown."""
+    """Fill the gaps in `morgans` from the base pairs. A 0 after a positive position is PLINK's unknown."""
     for name in levels_of(chromosome)[0]:
         markers = np.flatnonzero(chromosome == name)
         markers = markers[np.argsort(base_pairs[markers], kind="stable")]

@@ -80,7 +80,7 @@ def flag_checks(records: Records, ids: Texts, animal: Integers, genotyped: int, 
 
 
 def refuse_unlinked_genotypes(genotyped: Texts, pedigree: Pedigree, recorded: Texts) -> None:
-    """Single-step would be pedigree BLUP under another name if its genotypes belonged to nobody else."""
+    """Refuse genotypes if none is in the pedigree or the records: single-step would be pedigree BLUP."""
     if set(genotyped).isdisjoint(chain(pedigree.ids, recorded)):
         raise InputError(
             "No genotyped individual is in the pedigree or has a record, so single-step would not use the "

@@ -30,7 +30,7 @@ from gpkit.workflows.run import Run
 
 ESTIMATE = "estimate"
 ONLY_GROUP = "base"  # the metafounder of a pedigree that names none
-FEWEST_FOUNDERS = 2  # a group whose genotypes are worth fewer has a poor estimate
+FEWEST_FOUNDERS = 2  # a group whose genotypes are worth fewer founders has a poor estimate
 
 
 class Gamma(NamedTuple):
@@ -39,7 +39,7 @@ class Gamma(NamedTuple):
 
 
 def given_gamma(options: KernelOptions, specs: Sequence[ModelSpec], run: Run) -> Gamma | None:
-    """Check the flags, and read any file."""
+    """Check the flags of metafounders, and read Gamma if --metafounders names a file."""
     if not options.metafounders:
         if options.base_metafounder:
             raise InputError("--base-metafounder needs --metafounders.")
@@ -95,7 +95,7 @@ def with_metafounders(
     options: KernelOptions,
     run: Run,
 ) -> tuple[Cohort, Relations]:
-    """The run's individuals with the metafounders after them, which get values but no rows among them."""
+    """The cohort and relations with the metafounders added last. These get values but are not listed."""
     assert relations.pedigree
     ids, groups = cohort.ids, listed.groups_of(cohort.ids)
     if relations.parent_groups is not None:
@@ -160,7 +160,7 @@ def _names(found: Texts, gamma: Gamma | None, options: KernelOptions) -> Texts:
 
 
 def _base(pedigree: Pedigree, metafounders: Metafounders, recorded: Texts, options: KernelOptions) -> str:
-    """The base is by default the group that gave the recorded individuals most of their genes."""
+    """The base metafounder: by default the one that gave the recorded individuals most of their genes."""
     names = metafounders.names.tolist()
     if wanted := options.base_metafounder:
         if wanted not in names:

@@ -20,10 +20,7 @@ from gpkit.workflows.run import Run
 def without_excluded_parents(
     pedigree: Pedigree, ids: Texts, genomic: Genomic, options: PedigreeOptions, run: Run
 ) -> Pedigree:
-    """The pedigree without the parents that the genotypes exclude.
-
-    `ids` are the genotyped animals.
-    """
+    """The pedigree without the parents that the genotypes exclude. `ids` are the genotyped animals."""
     calls, places = genomic.coded.calls, positions(ids, pedigree.ids)
     panel = Panel.spread(calls, genomic.base.markers, genomic.base.frequency, exclusion.MARKERS)
     if panel.calls.markers < FEWEST_MARKERS:

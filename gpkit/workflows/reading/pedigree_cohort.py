@@ -22,7 +22,7 @@ def widened(
     options: GenotypeOptions,
     run: Run,
 ) -> Cohort:
-    """The genotyped animals, and then all others of the pedigree and the records.
+    """The cohort of the genotyped animals, followed by all others of the pedigree and the records.
 
     Animals that --keep or --remove leave out have no records and no row, but still link their relatives.
     """
@@ -54,7 +54,7 @@ def widened(
 
 
 def _with_those_of_relatives(labels: Texts, ids: Texts, pedigree: Pedigree | None) -> Texts:
-    """An animal without a population takes its offspring's if they agree, or else its parents'."""
+    """The populations, with each gap filled from the offspring's if they agree, or else from the parents'."""
     if pedigree is None or labels.all():
         return labels
     names, codes = np.unique(labels.astype(str), return_inverse=True)  # '' comes first

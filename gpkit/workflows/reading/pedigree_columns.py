@@ -40,7 +40,7 @@ def spelled(column: str, records: Records, options: RecordOptions) -> str:
 def with_pedigree_columns(
     records: Records, rows: PedigreeRows | None, wanted: Iterable[str], options: RecordOptions
 ) -> Records:
-    """The pedigree's further columns join the attributes if the model names one that the others lack."""
+    """The records, with the pedigree's columns added if the model names them and no other table has them."""
     lacking = [column for column in wanted if not records.has(column) and not is_pedigree_parent(column)]
     animals = rows.attributes(options.missing) if rows and lacking else None
     if not animals:

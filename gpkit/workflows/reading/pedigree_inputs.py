@@ -23,7 +23,7 @@ GROUPS_IN_PEDIGREE = "pedigree"
 
 
 def read_rows(options: PedigreeOptions, run: Run) -> PedigreeRows | None:
-    """The first step, which needs no other input."""
+    """Read the rows of --pedigree, or None without it. This first step needs no other input."""
     if not options.pedigree:
         return None
     reading = PedigreeReading.of(vars(options))
@@ -36,7 +36,7 @@ def read_rows(options: PedigreeOptions, run: Run) -> PedigreeRows | None:
 
 
 def _refuse_other_numbering(listed: PedigreeRows, options: PedigreeOptions) -> None:
-    """Each run of renumf90 numbers the animals anew."""
+    """Refuse an --xref from another run of renumf90 than the pedigree, since each run numbers anew."""
     assert options.xref and listed.originals is not None
     number = dict(zip(listed.originals.tolist(), listed.rows[:, 0].tolist(), strict=True))
     for animal, given in read_cross_reference(options.xref, options.encoding).items():
@@ -63,7 +63,10 @@ def admitted(listed: PedigreeRows, options: PedigreeOptions, run: Run, ids: Text
 def _with_prefixes_settled(
     listed: PedigreeRows, spellings: dict[str, str], register: IdRegister, ids: Texts, run: Run
 ) -> PedigreeRows:
-    """Parents are not respelt if the other inputs spell them as they are, since their data would be lost."""
+    """Join the parents that differ from an ID only by a prefix, under --near-ids same, or else report them.
+
+    Parents are not respelt if the other inputs spell them as they are, since their data would be lost.
+    """
     can_join = not among(ids, spellings).any()
     if register.rule == SAME and can_join:
         run.findings.flagged("animal", spellings, "parent joined with an animal's row", spellings.values())
@@ -93,7 +96,7 @@ def _log_parents_without_row(listed: PedigreeRows, rowless: list[str]) -> None:
 def checked(
     listed: PedigreeRows, options: PedigreeOptions, run: Run, ids: Texts, groups: Collection[str] = ()
 ) -> Pedigree:
-    """The pedigree of admitted rows. It should know the `ids`, and `groups` are parents but no animals."""
+    """Check admitted rows into a pedigree that should hold `ids`. `groups` are parents but no animals."""
     codes = sorted(set(listed.groups.ravel().tolist()) - {""})
     if codes and not getattr(options, "metafounders", None) and "metafounders" not in run.summary:
         remedy = "--unknown-parents pedigree fits their effects"
@@ -113,7 +116,7 @@ def checked(
 def pedigree_of(
     options: PedigreeOptions, run: Run, ids: Texts, groups: Collection[str] = ()
 ) -> Pedigree | None:
-    """All three steps, for a run that has admitted its other inputs, with the animals `ids`."""
+    """Read, admit and check the pedigree, once the other inputs with the animals `ids` are admitted."""
     listed = read_rows(options, run)
     return checked(admitted(listed, options, run, ids), options, run, ids, groups) if listed else None
 
@@ -141,7 +144,7 @@ def parent_groups(
     options: PedigreeOptions,
     listed: PedigreeRows | None,
 ) -> Texts:
-    """The groups of each animal's sire and dam, should they be unknown.
+    """The unknown-parent groups of each animal's sire and dam, for use where those are unknown.
 
     A column such as the year of birth is often in the pedigree, the only table that lists all animals.
     """
@@ -161,7 +164,7 @@ def parent_groups(
 
 
 def _dates_as_years(labels: Texts, column: str) -> Texts:
-    """A group for each day of birth would be a fixed effect for nearly each litter."""
+    """The labels with dates turned into years, since a group for each day would be about one per litter."""
     levels, codes = levels_of(labels)
     if not (years := years_of_days(levels.tolist(), f"--unknown-parents {column}")):
         return labels

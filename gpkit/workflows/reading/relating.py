@@ -26,7 +26,7 @@ from gpkit.workflows.reading.pedigree_cohort import widened
 from gpkit.workflows.reading.ploidy import inheritance_of
 from gpkit.workflows.run import Run
 
-if TYPE_CHECKING:  # it loads numba
+if TYPE_CHECKING:  # pedigreed loads numba
     from gpkit.relationships.pedigreed import Pedigreed
 
 # Unlike their correlation, the slope of G on A22 does not fall where few animals are related.
@@ -43,7 +43,7 @@ def related_animals(
     relatives: tuple[str, Texts] | None = None,
     uses_parents: bool = False,
 ) -> tuple[Cohort, Relations]:
-    """Models on the pedigree cover all its animals; the others cover the genotyped ones.
+    """The cohort and its relationships: all animals for a model on the pedigree, else the genotyped ones.
 
     This admits the IDs of every file to the run's register, also those of the `attributes`.
     `relatives` is a file with further individuals that it names, such as the records' foster dams.

@@ -11,7 +11,10 @@ from gpkit.workflows.run import Run
 
 
 def renumbered(genotypes: Genotypes, options: PedigreeOptions, run: Run) -> Genotypes:
-    """An animal that --xref lacks stops the run, since its ID could be another's number."""
+    """The genotypes with the numbers of --xref as IDs.
+
+    An animal that --xref lacks stops the run, since its ID could be another's number.
+    """
     if not options.xref:
         return genotypes
     number = read_cross_reference(run.reads(options.xref), options.encoding)

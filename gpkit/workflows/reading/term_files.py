@@ -45,7 +45,7 @@ def read_matrices(
 def marker_settings(
     specs: Sequence[ModelSpec], relations: Relations, options: RecordOptions, run: Run
 ) -> dict[Settings, dict[str, Any]]:
-    """The settings of each term that names markers or weights, with a weight for each marker instead."""
+    """The settings of each term that names markers or weights, with those as one weight per marker."""
     loaded = {}
     for part in dict.fromkeys(part for part in _parts(specs) if set(dict(part.settings)) & set(MARKER_FILES)):
         settings = dict(part.settings)
@@ -65,7 +65,7 @@ def marker_settings(
 
 
 def _read_weights(path: Path, markers: Texts, traits: Sequence[str], options: RecordOptions) -> Floats:
-    """A run of one trait takes the column weight_TRAIT, if there is one."""
+    """Read the markers' weights. A run of one trait takes the column weight_TRAIT, if there is one."""
     table = read_table(path, (*MARKER_NAMES, "weight"), options.encoding)
     column = next((name for name in MARKER_NAMES if table.has(name)), table.names[0])
     others = [name for name in table.names if name.casefold() != column.casefold()]

@@ -50,7 +50,7 @@ def read_values(paths: Sequence[Path], run: Run) -> BreedingValues:
 
 
 def read_values_table(path: Path, run: Run) -> AnimalTable:
-    """A table of values. In one of .levels.tsv's kind, each trait in each environment is TRAIT@LEVEL."""
+    """Read a table of values. If it has levels, as .levels.tsv does, its traits are named TRAIT@LEVEL."""
     table = read_table(run.reads(path), ("gebv", "trait"), missing=("NA",))
     if table.has("level") and table.has("trait"):
         traits = table.text("trait") + "@" + table.text("level")
