@@ -45,7 +45,7 @@ class SelectionData:
     population_column: str | None
     sexed: bool
     pedigree: Pedigree | None
-    base_group: dict[str, Texts]  # its members in each population
+    base_group: dict[str, Texts]  # the members of --base-group in each population
 
 
 def _check_one_model(values: BreedingValues, run: Run) -> None:
@@ -98,7 +98,7 @@ def _warn_of_non_additive(values: BreedingValues, in_index: Collection[str], run
 
 
 def _metafounders(options: SelectOptions) -> list[str]:
-    """The parents that the runs behind the values took for groups."""
+    """The parents that the runs behind the values took as metafounders."""
     summaries = map(summary_of, beside_values(options, ""))
     return [name for summary in summaries for name in summary.get("metafounders", {}).get("named", ())]
 
@@ -272,5 +272,5 @@ def _families(
 
 
 def within(population: str) -> str:
-    """The words that name a population in a message, if there is one."""
+    """The words ' in POPULATION' for a message, or '' without a population."""
     return f" in {population}" if population else ""

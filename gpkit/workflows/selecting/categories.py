@@ -39,7 +39,7 @@ def ranked_probabilities(
 
 
 def _probabilities(values: BreedingValues, trait: str, ids: Texts) -> dict[str, Floats]:
-    """Each category's probabilities. An individual in several tables takes the row whose value is used."""
+    """Each category's probabilities for these IDs, from the rows whose breeding values are used."""
     found: dict[str, Floats] = {}
     for individuals in values.attributes.tables:
         table = individuals.table

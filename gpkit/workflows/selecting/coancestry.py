@@ -66,7 +66,7 @@ class Coancestry:
         )
 
     def notes(self, ids: Texts) -> Texts:
-        """The reason for each animal that has no relationships. As unrelated, it would be the best mate."""
+        """For each animal, why it has no relationships, or ''. As unrelated, it would be the best mate."""
         return np.where(among(ids, self.relations.ids), "", LACKING[self.name]).astype(object)
 
     def among(self, ids: Texts) -> Floats:

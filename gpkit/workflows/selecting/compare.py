@@ -166,7 +166,7 @@ def _agreement(parts: list[TraitInPopulation], candidates: Flags, top: int | Non
 
 
 def _is_unplaced(row: Row, rows: list[Row]) -> bool:
-    """Whether the row is of animals that are only in a run without populations, where the other has them."""
+    """Whether a row is of animals that only one run has, and that run alone has no populations."""
     return not (row["population"] or row["animals"]) and any(other["population"] for other in rows)
 
 

@@ -32,7 +32,7 @@ from gpkit.workflows.selecting.candidates import SelectionData, within
 
 MOST_HETEROZYGOUS = 0.3  # An inbred line has at most this share of outbred heterozygosity. An F3 has 0.25.
 LEAST_AGREEMENT = 0.9
-MOST_IN_REFERENCE = 1000  # the individuals that tell of the linkage disequilibrium
+MOST_IN_REFERENCE = 1000  # the reference is the sample that gives the linkage disequilibrium
 FEWEST_IN_REFERENCE = 50
 F1 = "f1"
 
@@ -43,7 +43,7 @@ class Crossing:
     options: SelectOptions
     effects: dict[str, Floats]  # the marker effects by trait, or by trait@level
     frequency: Floats
-    genotypes: Genotypes  # those of the candidates, and of some others
+    genotypes: Genotypes  # the genotypes of the candidates, and of a sample of the others
     chromosome: Integers
     morgans: Floats
 
@@ -81,7 +81,7 @@ class Crossing:
 
     @cached_property
     def progeny(self) -> str:
-        """What is selected from a cross: the F1 if most candidates are outbred, and else doubled haploids."""
+        """The progeny of a cross. By default the F1 if most candidates are outbred, else doubled haploids."""
         outbred = self._outbred[among(self.genotypes.ids, self.data.candidates.ids)]
         if self.options.progeny not in (None, F1) and len(outbred) and outbred.all():
             raise InputError(
@@ -176,7 +176,7 @@ class Crossing:
         return table
 
     def _of(self, trait: str, population: str) -> Floats:
-        """The trait's effects: those in the population, or else their mean over the environments."""
+        """A trait's marker effects: those in the population, or else their mean over the environments."""
         for name in (f"{trait}@{population}", trait):
             if name in self.effects:
                 return self.effects[name]

@@ -55,7 +55,7 @@ def _traits(animals: AnimalTable) -> list[str]:
 
 
 def _shares(trait: str, names: Sequence[str], terms: Sequence[str]) -> dict[str, float]:
-    """Each TRAIT@LEVEL's share, from the terms LEVEL or LEVEL=WEIGHT. Without any, all count alike."""
+    """The share of each TRAIT@LEVEL, from the terms LEVEL or LEVEL=WEIGHT. Without terms, all are equal."""
     levels = [name.removeprefix(f"{trait}@") for name in names if name.startswith(f"{trait}@")]
     if not levels:
         raise InputError(

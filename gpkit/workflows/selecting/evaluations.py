@@ -96,7 +96,7 @@ class Evaluation:
         return replace(self, records=records, pedigree=parents)
 
     def settings(self) -> dict[str, str]:
-        """The run's settings. A file counts only as given, since its name changes from week to week."""
+        """The run's settings as text. A file shows only as 'given', since its name changes weekly."""
         settings = {"version": self.summary["gpkit"], "command": self.summary["command"]}
         for name, value in self.summary["options"].items():
             if name in FILE_OPTIONS or (name == "model" and self.summary["command"] == "predict"):

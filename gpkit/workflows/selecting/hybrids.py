@@ -28,7 +28,7 @@ class ListedHybrids:
 
     @classmethod
     def read(cls, data: SelectionData, options: SelectOptions, run: Run) -> "ListedHybrids":
-        """The runs may hold other traits or other crosses, as a fit and its predict do."""
+        """Read the runs' .hybrids.tsv, which may differ in traits or crosses, as a fit and its predict do."""
         paths = beside_values(options, ".hybrids.tsv")
         if lacking := [path for path in paths if not path.exists()]:
             raise InputError(
@@ -88,6 +88,6 @@ def _trait_and_level(name: str, traits: set[str]) -> tuple[str, str]:
 
 
 def _numbers(tables: list[Table], column: str) -> Floats:
-    """A column of all tables. An environment has values, but no reliabilities."""
+    """A numeric column of all tables, with NaN where one lacks it, as an environment's reliabilities."""
     parts = (table.numbers(column) if table.has(column) else np.full(len(table), np.nan) for table in tables)
     return np.concatenate(list(parts))

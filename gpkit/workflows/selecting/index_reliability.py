@@ -21,11 +21,11 @@ from gpkit.workflows.options.routine import PEV, SUFFIXES
 from gpkit.workflows.reading.value_tables import beside
 from gpkit.workflows.run import Run
 
-AGREEMENT = 1e-4  # of the reliabilities in a .pev.tsv with those of the values that stand
+AGREEMENT = 1e-4  # a .pev.tsv is used where its reliabilities are this close to those of the values
 
 
 def index_reliability(values: BreedingValues, weights: Mapping[str, float], ids: Texts, run: Run) -> Floats:
-    """Each individual's reliability, or NaN. The log and the summary say why any is unknown."""
+    """Each individual's reliability of the index, or NaN. The log and the summary say why any is unknown."""
     traits = list(weights)
     of_traits = values.at(ids, traits, "reliability")
     found = of_traits[:, 0] if len(traits) == 1 else np.full(len(ids), np.nan)

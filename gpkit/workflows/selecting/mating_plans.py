@@ -29,7 +29,7 @@ NAMES = {MALE: "males", FEMALE: "females", "": "candidates"}
 
 @dataclass
 class MatingPlan:
-    """The plan of one population. Its `candidates` could all be parents, but for the limit on families."""
+    """The mating plan of one population. Only the limit on families keeps any of `candidates` out."""
 
     candidates: Candidates
     options: SelectOptions
@@ -92,7 +92,7 @@ class MatingPlan:
             del self.figures["rate"], self.figures["coancestry"]
 
     def _within_rules(self, pool: Pool, wanted: Integers, merit: Floats) -> Integers:
-        """The counts, with the fewest matings handed to other candidates so that all can be paired."""
+        """The counts of matings, with the fewest moved to other candidates so that the rules pair all."""
         if not (self.rules and self.compatibility):
             return wanted
         caps = np.rint(wanted.sum() * pool.cap).astype(int)
@@ -184,7 +184,7 @@ class MatingPlan:
 
     def _pair(self, pool: Pool, inheritance: Inheritance) -> None:
         limit, ids = self.options.max_inbreeding, self.candidates.ids
-        if inheritance.ploidy > 2:  # its offspring's inbreeding is not the coancestry of the parents
+        if inheritance.ploidy > 2:  # a polyploid's inbreeding is not the coancestry of the parents
             of_offspring = inheritance.offspring_inbreeding(pool.relationship * (inheritance.ploidy / 2))
             pool = replace(pool, relationship=2 * of_offspring)
         require_memory(pool.relationship.nbytes + 6 * self.counts.sum() ** 2, "Pairing the parents")

@@ -70,7 +70,7 @@ class MatingRules:
         return cls(" and ".join(flags), ids, places, status, options.unknown_status == "carrier")
 
     def notes(self, ids: Texts) -> Texts:
-        """The reason for each candidate that the rules cannot place."""
+        """For each candidate, why the rules cannot place it, or ''."""
         notes = texts([""] * len(ids))
         for column, labels in self.select(ids).places.items():
             notes[labels == ""] = f"no {column} for --mate-within"
@@ -93,7 +93,7 @@ class MatingRules:
         )
 
     def remedy(self) -> str:
-        """What to do if the rules leave too few matings."""
+        """The advice to give if the rules leave too few matings."""
         remedy = "Plan fewer, raise a limit, or add candidates"
         if self.places:
             remedy += f". Write {EVERYWHERE} as the {next(iter(self.places))} of a sire that serves all"
@@ -135,10 +135,7 @@ def _recorded_status(attributes: Attributes, column: str, ids: Texts) -> Floats:
 
 
 def _genotyped_status(genotypes: Genotypes, named: str, ids: Texts) -> Floats:
-    """Each individual's carrier status from its genotype.
-
-    `named` is MARKER=ALLELE.
-    """
+    """Each individual's carrier status from its genotype. `named` is MARKER=ALLELE."""
     name, _, allele = (part.strip() for part in named.rpartition("="))
     if not (name and allele):
         raise InputError(

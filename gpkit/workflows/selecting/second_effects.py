@@ -13,7 +13,7 @@ KINDS = (*SECOND_VALUES, "total")
 
 
 def with_second_values(values: BreedingValues, index: Sequence[str]) -> BreedingValues:
-    """The values, with each kind that the `index` names as further traits."""
+    """The values, with the maternal, social or total values that the `index` names added as traits."""
     names = [term.rpartition("=")[0].strip() or term for term in index]
     named = {
         name.rpartition(":")[2].casefold() for name in names if ":" in name and name not in values.traits
