@@ -38,7 +38,7 @@ def write_for_colleagues(names: tuple[str, ...], run: Run) -> None:
 
 
 def _about(run: Run, too_long: list[str]) -> Columns:
-    """What a reader needs to tell which evaluation this is."""
+    """The workbook's sheet `about`, which tells a reader which evaluation this is."""
     summary = run.summary
     rows = [(name, summary[name]) for name in ("gpkit", "command", "started")]
     rows += [("formula", fit["formula"]) for fit in summary.get("fits", ())]

@@ -18,18 +18,18 @@ START_SECONDS = 2.0  # to import CuPy and to start the card
 
 
 class Offer(NamedTuple):
-    """What a job takes on a device."""
+    """A job's cost on a device, and the rank of its least exact solver."""
 
     cost: Cost
-    rank: int = 0  # that of its least exact solver
+    rank: int = 0  # the rank of the job's least exact solver
 
 
-# The job's offer with a card, or with None for the processor alone. It raises InputError if there is none.
+# A Planner gives a job's offer on a card, or on the CPU for None. It raises InputError if there is no offer.
 Planner = Callable[[Capacity | None], Offer]
 
 
 def started() -> card.Card:
-    """The machine's card. Raises InputError, with the remedy, if it cannot be used."""
+    """Start the machine's graphics card, or raise InputError with the remedy."""
     if not find_spec("cupy"):
         raise InputError(
             "--device gpu needs CuPy, which is not installed. Install gpkit with its extra gpu, as "
@@ -48,7 +48,7 @@ def started() -> card.Card:
 
 
 def chosen_card(planner: Planner, run: Run, dry: bool = False) -> Capacity | None:
-    """Choose the device. Unless the run is `dry`, a card then serves until its end."""
+    """The capacity of the chosen card, or None for the CPU. Unless `dry`, the card serves the whole run."""
     run.summary["device"] = CPU
     if run.device == CPU:
         return None
@@ -64,7 +64,7 @@ def chosen_card(planner: Planner, run: Run, dry: bool = False) -> Capacity | Non
 
 
 def _demanded(dry: bool) -> card.Card | None:
-    """A dry run needs no card, since it is often made on a login node."""
+    """The card for --device gpu. A dry run may get None, since it is often made on a login node."""
     if cluster.workers():
         raise InputError("--device gpu works in one process. Drop --scheduler and --cluster, or --device.")
     try:
@@ -77,7 +77,7 @@ def _demanded(dry: bool) -> card.Card | None:
 
 
 def _if_faster(planner: Planner) -> card.Card | None:
-    """The card, if the job gains by it. It is started only if the job would gain by a very good one."""
+    """The card, if the job gains by it. No card is started unless a very good one would be a gain."""
     if cluster.workers() or not find_spec("cupy"):
         return None
     plain = _offer(planner, None)

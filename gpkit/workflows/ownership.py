@@ -18,7 +18,7 @@ from gpkit.runtime.outputs import LOG, PAGE, SUMMARY, with_suffix
 
 BLOCK_BYTES = 2**20
 BINARY = (".bin", ".bed", ".model")  # Nobody edits these by hand, and they may be huge.
-MOST_BLOCKS = 32  # Of a larger binary file, so many evenly spaced blocks are summed.
+MOST_BLOCKS = 32  # A larger binary file's checksum covers this many evenly spaced blocks.
 LOG_START = re.compile(r"gpkit \S+ (\S+): \d+ threads")
 LOG_OUTPUT = re.compile(r"^Output (\.\S+): (\d+ bytes, CRC-32 \w+)$", re.MULTILINE)
 LOG_END = re.compile(r" s, peak memory [\d.]+ [MG]B\n\Z")  # A program can silence the log's start.

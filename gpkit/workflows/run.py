@@ -66,7 +66,7 @@ class Run:
         return path
 
     def digest(self, path: Path) -> str | None:
-        """The SHA-256 of a file that may not become an input."""
+        """The SHA-256 of a file, without noting it as an input."""
         return _fingerprint(path, self.ended)["sha256"]
 
     def write(self, name: str, columns: Columns) -> None:

@@ -88,8 +88,8 @@ COLUMN = Kind("COLUMN")
 COLUMNS = Kind("COLUMNS", many=True)
 TERMS = Kind("COLUMNS", many=True)  # a config file may list them by trait
 WEIGHTS = Kind("TRAIT=X,...", many=True)  # a config file may give them as a mapping
-ENVIRONMENT_WEIGHTS = Kind("NAME=X,...", many=True)  # so too for these
-SUMS = Kind("NAME=SUM,...", many=True)  # and for these
+ENVIRONMENT_WEIGHTS = Kind("NAME=X,...", many=True)  # a config file may give them as a mapping
+SUMS = Kind("NAME=SUM,...", many=True)  # a config file may give them as a mapping
 JOINED = Kind("COLUMNS")  # a list of columns stands for a:b
 MEMORY = Kind("SIZE", _size, "a size such as 8G or 500M")
 PART = Kind("I/N", _part, "a part and their number, from 1/N to N/N")
@@ -119,7 +119,7 @@ def flag(name: str) -> str:
 
 
 def resolve(options: type[Options], arguments: Mapping[str, Any]) -> Options:
-    """The options' values. Arguments win over the config file that they name, and that over the defaults."""
+    """The options' values: from the arguments, else from the config file they name, else the defaults."""
     known = declared(options)
     values = _parsed(known, arguments, "", Path())
     if config := values.get("config"):
@@ -145,7 +145,7 @@ def resolve(options: type[Options], arguments: Mapping[str, Any]) -> Options:
 
 
 def rejoin_names(options: Any, names: Iterable[str]) -> None:
-    """Mends, in place, the lists in which a flag has split one of these columns' names at its commas.
+    """Rejoin, in place, the column names that a flag's list has split at their commas.
 
     A name stays split if its parts are columns too. Double quotes then keep it whole.
     """

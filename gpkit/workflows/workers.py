@@ -89,7 +89,7 @@ def _jobs_of(entries: Sequence[str]) -> Jobs:
 
 
 def _joined(address: str) -> Any:
-    """A client of the scheduler. For tls://, the certificates come from Dask's configuration."""
+    """A client of the Dask scheduler. For tls://, the certificates come from Dask's configuration."""
     from distributed import Client
 
     try:
@@ -135,7 +135,7 @@ def _started(jobs: Jobs, prefix: Path, run: Run) -> Iterator[Any]:
 
 
 def _started_workers(client: Any, jobs: Jobs) -> int:
-    """Wait for the workers, and count them. Dask's wait ends at one failed call (cpython issue 148594)."""
+    """Wait for the workers and count them. Dask's own wait ends at one failed call (cpython issue 148594)."""
     count, deadline = 0, time.monotonic() + jobs.wait
     while count < jobs.workers and time.monotonic() < deadline:
         time.sleep(0.3)
