@@ -127,7 +127,7 @@ def covariance_of(terms, matrices):
 
 def joint_reml(y, x, terms, masks, starts=1):
     """-2 log L and each term's S = L L', by a general optimiser. `masks` mark the free entries of each L."""
-    deviations = np.array([y[terms[0][0] == own].std() for own in range(len(masks[0]))])
+    deviations = np.array([y[terms[0][0] == own].std(ddof=1) for own in range(len(masks[0]))])
     ends = np.cumsum([mask.sum() for mask in masks])[:-1]
 
     def factors(parameters):
@@ -138,7 +138,7 @@ def joint_reml(y, x, terms, masks, starts=1):
 
     def objective(parameters):
         v = covariance_of(terms, [own @ own.T for own in factors(parameters)])
-        v += 1e-6 * np.diag(deviations[terms[0][0]] ** 2)  # gpkit's residual has a floor too
+        v += 1e-6 * np.diag(deviations[terms[0][0]] ** 2)  # gpkit's floor, which is on the sample variance
         p = projection(x, v)
         slope, gradient = p - np.outer(p @ y, p @ y), []
         for (part, k), factor, mask in zip(terms, factors(parameters), masks, strict=True):
