@@ -56,6 +56,8 @@ def test_products_equal_the_dense_ones(animals, markers, width, valued, seed):
     for by_tables in (True, False):
         found = Shard(coded, chosen, by_tables).square_times(vectors)
         assert_allclose(found, expected, atol=(1e-12 if width <= 8 else 1e-5) * np.abs(expected).max())
+        sums = coded.select(chosen).dense() @ vectors
+        assert_allclose(Shard(coded, chosen, by_tables).sums(vectors), sums, atol=1e-5 * np.abs(sums).max())
 
 
 def test_products_of_dosages_and_of_several_chunks(monkeypatch):

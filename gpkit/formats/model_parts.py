@@ -10,7 +10,7 @@ import numpy as np
 from gpkit.data.labels import texts
 from gpkit.formats.archive import Archive, Arrays
 from gpkit.numerics.arrays import Array, Texts
-from gpkit.prediction.approximation import CORE, Approximation, Calibration
+from gpkit.prediction.approximation import CORE, Approximation, Calibration, Probes
 from gpkit.prediction.base_contrast import BaseCovariances
 from gpkit.prediction.covariances import paired
 from gpkit.prediction.major_genes import GeneEffects
@@ -68,6 +68,8 @@ def _predictor(predictor: Predictor, arrays: Arrays) -> Entry:
         bases = {"whitening": near.whitening, "errors": near.errors}
         named = {name: [arrays.add(name, band) for band in basis.bands] for name, basis in bases.items()}
         entry["approximation"] = named | {"calibration": near.calibration._asdict()}
+        if near.probes:
+            entry["approximation"] |= {"probes": arrays.add_all("probes", near.probes._asdict())}
     if pev := predictor.pev:
         entry["links"] = [
             {"term": term, **arrays.add_all("link", {"columns": columns, "loading": loading})}
@@ -163,9 +165,9 @@ class PartReader:
             raise ValueError("its terms do not match")
         predictor = replace(bare, variances=variances)
         if "approximation" in entry:
-            return replace(
-                predictor, approximation=self._approximation(entry["approximation"], len(terms[CORE]))
-            )
+            width = len(next(iter(bare.weights.values())))
+            near = self._approximation(entry["approximation"], len(terms[CORE]), width)
+            return replace(predictor, approximation=near)
         if "basis" not in entry or not variances:
             return predictor
         basis = self._once(entry["basis"], self._half_basis if entry.get("half") else self._basis)
@@ -214,13 +216,17 @@ class PartReader:
         require_memory(self.archive.size + 2 * sum(band.nbytes for band in bands), "Reading the model")
         return Basis(tuple(in_parallel(lambda band: band.astype(np.float32), bands)))
 
-    def _approximation(self, entry: Entry, core: int) -> Approximation:
+    def _approximation(self, entry: Entry, core: int, width: int) -> Approximation:
         whitening, errors = self._basis(entry["whitening"]), self._basis(entry["errors"])
         widths = {max(band.shape[1] for band in basis.bands) for basis in (whitening, errors)}
         if widths != {core} or sum(map(len, whitening.bands)) != core:
             raise ValueError("a trait does not match its core")
-        calibration = Calibration(*(float(entry["calibration"][name]) for name in Calibration._fields))
-        return Approximation(whitening, errors, calibration)
+        calibration = Calibration(**{name: float(value) for name, value in entry["calibration"].items()})
+        probes = None
+        if names := entry.get("probes"):
+            weights = self.array(names["weights"], "<f4", width, None)
+            probes = Probes(weights, self.array(names["of_core"], "<f4", core, weights.shape[1]))
+        return Approximation(whitening, errors, calibration, probes)
 
     def _once(self, entry: Any, make: Callable[[Any], Shared]) -> Shared:
         """Make an entry's object only once, so that predictors share it and its work."""

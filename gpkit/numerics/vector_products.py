@@ -52,6 +52,12 @@ class Sharded:
         vectors = vectors.astype(_precision(vectors), copy=False)
         return reduce(np.add, cluster.spread(_square_times, vectors, self._shards))
 
+    def sums(self, vectors: Floats) -> Floats:
+        """The product W' vectors."""
+        if not self._on_workers:
+            return self._shards[0].value.sums(vectors)
+        return np.vstack(list(cluster.spread(_sums, vectors, self._shards)))
+
 
 def _precision(vectors: Floats) -> type:
     """Up to LANES / 2 vectors fit a row of the tables in double precision."""
@@ -60,6 +66,10 @@ def _precision(vectors: Floats) -> type:
 
 def _square_times(vectors: Floats, shard: "Shard") -> Floats:
     return shard.square_times(vectors)
+
+
+def _sums(vectors: Floats, shard: "Shard") -> Floats:
+    return shard.sums(vectors)
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,14 @@ class Shard:
         for columns in spans(vectors.shape[1], LANES):
             self._times_effects(self._effects(vectors[:, columns]), out[:, columns])
         return out
+
+    def sums(self, vectors: Floats) -> Floats:
+        """The product W' vectors."""
+        if not self.by_tables:
+            return self._selected.transposed_times(vectors)
+        vectors = vectors.astype(_precision(vectors), copy=False)
+        bands = (self._effects(vectors[:, columns]) for columns in spans(vectors.shape[1], LANES))
+        return np.hstack(list(bands))[: self.coded.markers, : vectors.shape[1]]
 
     def _by_blas(self, vectors: Floats) -> Floats:
         coded, total = self._selected, np.zeros(vectors.shape)

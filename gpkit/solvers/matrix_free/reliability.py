@@ -12,9 +12,12 @@ from scipy.optimize import least_squares
 from gpkit.numerics.arrays import Flags, Floats, Integers
 from gpkit.numerics.vector_products import LANES
 from gpkit.prediction.approximation import (
+    LEAST_REST,
     Approximation,
     Calibration,
+    Probes,
     Uncertainty,
+    overlap_of,
     rest_of,
     squares,
 )
@@ -25,6 +28,7 @@ from gpkit.solvers.matrix_free.preconditioner import Preconditioner
 from gpkit.solvers.matrix_free.workspace import Workspace
 
 SAMPLE = 48
+PROBES = 2 * LANES
 BAND = 384  # animals, for one thread
 TOLERANCE = 1e-2  # a reliability's error is about its square
 FAINT = 0.02  # records that lower an animal's PEV by less than this share count as none
@@ -39,6 +43,11 @@ class Reliabilities(NamedTuple):
     error: float  # the root mean square, in the sample
 
 
+class Probing(NamedTuple):
+    probes: Probes
+    covariances: Floats  # of each animal with them, less that of its rest with its own records
+
+
 def reliabilities(projection: Projection, space: Workspace, weights: Floats) -> list[Reliabilities]:
     """The reliabilities of weighted sums of the rows of S, one for each row of `weights`."""
     near = projection.preconditioner
@@ -47,15 +56,14 @@ def reliabilities(projection: Projection, space: Workspace, weights: Floats) -> 
     of_rows = _error_roots(near, by_row)
     is_by_row = weights.shape == by_row.shape and np.allclose(weights, by_row)
     errors = of_rows if is_by_row else _error_roots(near, weights)
-    found = []
-    for row, known in enumerate(_by_effects(near, space, of_rows, weights)):
+    found, probing = [], _probing(near, space)
+    for row, known in enumerate(_by_effects(near, space, of_rows, weights, probing)):
         sample, hidden = _sample(known, space.diagonal > 1e-9 * space.diagonal.max())
         chosen = known.select(sample)._replace(information=known.information[sample] * ~hidden)
-        calibration, gain, error = _calibrated(
-            chosen, _exact(projection, space, weights[row], sample, hidden)
-        )
-        approximation = Approximation(space.nystrom.whitening, errors[row], calibration)
-        values = known._replace(information=gain * known.information).reliabilities(calibration)
+        exact = _exact(projection, space, weights[row], sample, hidden)
+        calibration, log_gain, error = _calibrated(chosen, exact)
+        approximation = Approximation(space.nystrom.whitening, errors[row], calibration, probing.probes)
+        values = _with_gain(known, log_gain).reliabilities(calibration)
         found.append(Reliabilities(values, approximation, error))
     return found
 
@@ -68,7 +76,7 @@ def _error_roots(near: Preconditioner, weights: Floats) -> list[Basis]:
 
 
 def _by_effects(
-    near: Preconditioner, space: Workspace, errors: list[Basis], weights: Floats
+    near: Preconditioner, space: Workspace, errors: list[Basis], weights: Floats, probing: Probing
 ) -> list[Uncertainty]:
     """Each sum's uncertainty. An animal's own records are those of the sum's effects, direct or second."""
     effects = np.array([row.effect for row in near.model.related[0].rows])
@@ -76,19 +84,25 @@ def _by_effects(
         [np.isin(effects, effects[row != 0]) for row in weights], axis=0, return_inverse=True
     )
     found = [
-        iter(_uncertainties(near, space, errors, weights[kind == index], mask))
+        iter(_uncertainties(near, space, errors, weights[kind == index], mask, probing))
         for index, mask in enumerate(masks)
     ]
     return [next(found[index]) for index in kind]
 
 
 def _uncertainties(
-    near: Preconditioner, space: Workspace, errors: list[Basis], weights: Floats, counted: Flags
+    near: Preconditioner,
+    space: Workspace,
+    errors: list[Basis],
+    weights: Floats,
+    counted: Flags,
+    probing: Probing,
 ) -> list[Uncertainty]:
     """What the preconditioner's model knows of each animal, for each sum. `errors` are those of the rows."""
     sketch, count, deviations = near.sketch, len(space.diagonal), np.sqrt(near.s.diagonal())
     others = np.setdiff1d(np.arange(count), sketch.animals)
     captured, of_core = np.empty(count), np.empty((count, near.rows, near.rows))
+    probed = probing.covariances.copy()
     errors_of_recorded, of_recorded = (
         _errors_of_recorded(near, errors, weights, counted),
         np.empty((len(weights), len(sketch.rest))),
@@ -97,6 +111,7 @@ def _uncertainties(
     def measure(animals: Integers, features: Floats, band: slice) -> None:
         roots = [basis.times(features[band]) for basis in errors]
         captured[animals[band]] = squares(features[band])
+        probed[animals[band]] -= features[band] @ probing.probes.of_core
         of_core[animals[band]] = np.array([[np.einsum("ij,ij->i", a, b) for a in roots] for b in roots]).T
         if animals is sketch.animals:
             of_recorded[:, band] = errors_of_recorded(band, roots)
@@ -119,7 +134,7 @@ def _uncertainties(
     recorded = of_records.any(axis=(1, 2)) & (rest > 0)
     information = 1 / np.maximum(with_records, 1e-12) - 1 / np.maximum(without + rest, 1e-12)
     return [
-        Uncertainty(captured, rest, error, np.maximum(gain, 0) * recorded)
+        Uncertainty(captured, rest, error, np.maximum(gain, 0) * recorded, overlap_of(probed, rest))
         for error, gain in zip(without, information, strict=True)
     ]
 
@@ -167,13 +182,15 @@ def _errors_of_recorded(
 def _sample(known: Uncertainty, usable: Flags) -> tuple[Integers, Flags]:
     """Animals with and without records alike, each from the worst predicted to the best.
 
-    If few lack a record, some stand in with theirs hidden.
+    If few lack a record, some stand in with theirs hidden. The core's animals have no rest to calibrate.
     """
+    if (outside := usable & (known.share < 1 - 2 * LEAST_REST)).sum() >= SAMPLE:
+        usable = outside
     informed = known.information * (known.error + known.rest) > FAINT
     without, recorded = (np.flatnonzero(usable & (informed == kind)) for kind in (False, True))
 
     def spread(animals: Integers, count: int) -> Integers:
-        ranked = animals[np.argsort(known.odds[animals] * known.share[animals])]
+        ranked = animals[np.argsort(known.odds[animals] * known.share[animals] + known.information[animals])]
         return ranked[np.unique(np.linspace(0, len(ranked) - 1, min(count, len(ranked))).round().astype(int))]
 
     plain = spread(without, SAMPLE // 2 if len(recorded) else SAMPLE)
@@ -210,17 +227,41 @@ def _exact(
     return explained / space.diagonal[sample]
 
 
+def _probing(near: Preconditioner, space: Workspace) -> Probing:
+    """Sums of the records under random signs, with each record weighted by the root of its information."""
+    sketch, vectors = near.sketch, np.zeros((len(space.diagonal), PROBES))
+    roots = np.sqrt(np.einsum("iaa,a->i", near.record_information, near.s.diagonal()))[:, None]
+    signs = np.random.default_rng([space.seed, 5]).choice([-1.0, 1.0], (len(roots), PROBES))
+    vectors[sketch.animals] = signs * roots
+    probed, weights = space.with_weights(vectors)
+    of_itself = space.diagonal[sketch.animals] - squares(sketch.features)
+    probed[sketch.animals] -= of_itself[:, None] * vectors[sketch.animals]
+    of_core = sketch.sums(vectors[sketch.animals])
+    return Probing(Probes(weights.astype(np.float32), of_core.astype(np.float32)), probed)
+
+
+def _with_gain(known: Uncertainty, log_gain: float) -> Uncertainty:
+    """The uncertainty with the information of an animal's records corrected, by as much as its rest is large.
+
+    The sketch is right about the records of an animal that the core captures whole.
+    """
+    return known._replace(information=known.information * np.exp(log_gain * (1 - known.share)))
+
+
 def _calibrated(sample: Uncertainty, exact: Floats) -> tuple[Calibration, float, float]:
-    """The calibration, the factor on the information of an animal's records, and the error that is left."""
+    """The calibration, the log of the gain in the records' information, and the error that is left."""
+    least = float(sample.odds.min()), float(sample.share.min())
+    lowest, typical, highest = np.quantile(sample.overlap, [0, 0.5, 1]).tolist()
 
     def fitted(coefficients: Floats) -> tuple[Calibration, float]:
-        a, b, c, log_gain = coefficients.tolist()
-        return Calibration(a, b + 1, c, float(sample.odds.min()), float(sample.share.min())), np.exp(log_gain)
+        a, b, c, d, log_gain = coefficients.tolist()
+        return Calibration(a - d * typical, b + 1, c, *least, d, lowest, highest), log_gain
 
     def misses(coefficients: Floats) -> Floats:
-        calibration, gain = fitted(coefficients)
-        found = sample._replace(information=gain * sample.information).reliabilities(calibration)
+        calibration, log_gain = fitted(coefficients)
+        found = _with_gain(sample, log_gain).reliabilities(calibration)
         return np.append(found - exact, PENALTY * coefficients)
 
-    best = least_squares(misses, [-2.0, 0.0, 0.0, 0.0])
-    return *fitted(best.x), float(np.sqrt(np.square(best.fun[:-4]).sum() / max(len(exact) - 4, 1)))
+    best = least_squares(misses, [-2.0, 0.0, 0.0, 0.0, 0.0])
+    left = np.square(best.fun[: len(exact)]).sum() / max(len(exact) - len(best.x), 1)
+    return *fitted(best.x), float(np.sqrt(left))

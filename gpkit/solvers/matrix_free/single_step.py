@@ -42,6 +42,9 @@ class ParentsFirst(Workspace):
             return super().columns(animals)
         return self.product.times(np.equal.outer(np.arange(len(self.relationship)), animals).astype(float))
 
+    def with_weights(self, vectors: Floats) -> tuple[Floats, Floats]:
+        return self.product.times(vectors), vectors
+
     @cached_property
     def nystrom(self) -> Nystrom:
         blended = cast(Blended, self.relationship)

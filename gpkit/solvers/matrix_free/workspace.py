@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -75,6 +75,14 @@ class Restricted:
     def diagonal(self) -> Floats:
         return self.genomic.diagonal()
 
+    def with_weights(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """G @ vectors for all animals, and the weights on the features that give it."""
+        weights = self._sharded.sums(vectors[self.animals]) / np.sqrt(self.genomic.divisor)
+        product, others = self.times(vectors), np.setdiff1d(np.arange(len(vectors)), self.animals)
+        if len(others):
+            product[others] = self.genomic.select(others).feature_values(weights)
+        return product, weights
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -96,6 +104,10 @@ class Workspace:
             lambda share: self.relationship.select(rows[share]).cross(chosen), shares
         )
         return np.vstack(blocks)
+
+    def with_weights(self, vectors: Floats) -> tuple[Floats, Floats]:
+        """K @ vectors for all animals, and the weights that give it for new ones."""
+        return cast(Restricted, self.product).with_weights(vectors)
 
     @cached_property
     def nystrom(self) -> Nystrom:

@@ -7,7 +7,9 @@
 
 In single-step, the genotyped animals keep their own records, and get pseudo-records for what the other
 animals' records tell of them. Those are joined with Gw. What the genotyped animals gain by that flows back to
-their relatives, again as pseudo-records.
+their relatives, again as pseudo-records. Those count as independent, although sibs share the errors of the
+markers' effects, so an ancestor keeps only a part of its gain. That part is measured against exact
+reliabilities (benchmarks/approximation.py).
 """
 
 from collections.abc import Callable
@@ -33,6 +35,7 @@ FORWARD_SWEEPS = 10
 BACKWARD_SWEEPS = 6
 DAMPING = 0.8
 HALF_SIBS, FULL_SIBS = 0.04, 0.16  # typical squared correlations of their prediction errors
+OVERCOUNTED = 0.3  # the typical excess in what an ancestor gains from the pseudo-records of its descendants
 
 Kept = TypeVar("Kept")
 
@@ -95,6 +98,7 @@ def approximate_reliabilities(
         return local + unseen + np.maximum(beyond, np.minimum(diagonal - of_groups - seen, 0)) * of_loops
 
     kept: dict[Target, Kept] = {}
+    pev = errors()
     if pedigree.genotyped:
         places = pedigree.genotyped.places
         chosen = records.only_of(places)
@@ -105,8 +109,9 @@ def approximate_reliabilities(
         kept = {target: needed for target, (_, needed) in zip(targets, found, strict=True)}
         wanted = np.maximum(1 - np.array([values for values, _ in found]), 1e-4) * diagonal[places]
         _match(beliefs, places, numerator.pedigree.parents[places], directions, wanted, errors)
-    pev = errors()
-    if pedigree.genotyped:
+        gain = pev - errors()
+        gain[:, pedigree.pedigree.pruned(places)[0]] *= 1 - OVERCOUNTED
+        pev -= gain
         pev[:, places] = wanted
     reliabilities = np.clip(1 - pev / diagonal, 0, 1)[:, pedigree.places]
     return dict(zip(targets, reliabilities, strict=True)), kept

@@ -192,8 +192,7 @@ def _predicted(part: Part, relations: Relations) -> Values:
     )
     put_tested(values.reliability, predictors, candidates, training)
     if rows := [row for row, predictor in enumerate(predictors) if predictor.approximation]:
-        approximations = [predictor.approximation for predictor in predictors if predictor.approximation]
-        values.reliability[rows] = approximate(approximations, candidates[CORE], training[CORE])
+        values.reliability[rows] = approximate([predictors[row] for row in rows], candidates, training)
     refer_candidates_to_base(values, predictors, candidates, training)
     for row, (target, predictor) in enumerate(part.predictors.items()):
         if predictor.effect_squares is not None and (markers := candidates[predictor.in_features].features):
