@@ -120,6 +120,24 @@ def test_theta_is_at_the_optimum(tmp_path, monkeypatch, model, large):
     )
 
 
+@pytest.mark.parametrize("large", [False, True])
+def test_a_kernel_that_would_leave_no_residual_is_widened(tmp_path, monkeypatch, large):
+    herd = make_herd(tmp_path, 150, 25)
+    k = reference.kernel(herd.counts, "rbf", theta=4)
+    truth = np.random.default_rng(2).multivariate_normal(np.zeros(150), k + 0.03 * np.eye(150))
+    herd.table["y"] = truth + 0 * herd.table.y
+    monkeypatch.setattr(task, "SMALL", 0 if large else task.SMALL)
+    result = gpkit.fit(**herd.options(model="rbf"))
+    (fit,) = result.summary["fits"]
+    best = minimize_scalar(
+        lambda theta: best_likelihood(herd, reference.kernel(herd.counts, "rbf", theta=theta))[0],
+        bounds=(2, 9),
+    )
+    assert fit["theta"] > best.x
+    assert 1.5 < fit["minus2logl"] - best.fun < 2.02
+    assert result.table("gebv").reliability.max() < 0.99
+
+
 def test_flat_likelihoods_end_at_a_named_limit(tmp_path):
     herd = make_herd(tmp_path, markers=20)
     g = reference.relationship(herd.counts)

@@ -18,6 +18,7 @@ from gpkit.model.effects import RandomEffect
 from gpkit.model.given import Given
 from gpkit.model.mixed_model import MixedModel, with_relationships
 from gpkit.model.observations import Observations
+from gpkit.model.spec import RESIDUAL
 from gpkit.model.terms import ScaledTerm
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.relationships.interface import Theta, ThetaSearch
@@ -31,6 +32,7 @@ FITS_IN_A_SEARCH = 7  # a search takes the time of this many ordinary fits
 SWEEPS = 6  # the most rounds over several thetas
 SETTLED = 0.01  # a round that lowers -2 log L by less is the last
 MOST_SEARCHED = 10_000  # Where more individuals have records, theta is estimated on so many of them.
+LEAST_RESIDUAL = 0.1  # A fit with a smaller share of residual variance gets a wider kernel.
 FEWEST_SHARING = 4  # From so many traits with the same records on, their searches keep to one lattice.
 
 
@@ -180,6 +182,13 @@ class _Profile:
 
     def best(self) -> float:
         """The result of the search, which starts again on every call. Raises _Wanted."""
+        likeliest = self.likeliest()
+        tried = min(self.fits, key=self._minus2logl)  # The likeliest may lie between the points.
+        if (fit := self.fits[tried]) and _lacks_residual(fit):
+            return theta.widest_plausible(self._minus2logl, tried)
+        return likeliest
+
+    def likeliest(self) -> float:
         return theta.best_narrowness(self._minus2logl, self.cheap, self.shared)
 
     def wanted(self) -> float | None:
@@ -202,6 +211,15 @@ class _Profile:
             raise _Wanted(narrowness)
         fit = self.fits[narrowness]
         return fit.minus2logl if fit else np.inf
+
+
+def _lacks_residual(fit: Solution) -> bool:
+    """Whether a kernel has taken up nearly all of the residual variance, as a narrow one can.
+
+    Each recorded individual's value would then be its record, with a reliability of 1.
+    """
+    names = [response.name for response in fit.responses if not fit.variances.known.get(response.name)]
+    return any(fit.variances.share(name, [RESIDUAL]).value < LEAST_RESIDUAL for name in names)
 
 
 def _best_of_each(
@@ -233,6 +251,12 @@ def _best_of_each(
         if not fit or not (profile.fits[best] if best in profile.fits else search.is_valid(value)):
             label = profile.model.spec.label
             raise InputError(f"No theta makes the {label} kernel valid here. Use exponential instead.")
+        if best != profile.likeliest():
+            log.info(
+                "At its likeliest theta, the kernel of %s would leave almost no residual variance. "
+                "The widest theta that fits about as well is taken.",
+                profile.model.title,
+            )
         results.append((Theta(value, True, limits.get(best, "")), fit))
     return results
 

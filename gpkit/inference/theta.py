@@ -16,6 +16,8 @@ GRID = (WIDEST, 0.05, 0.35, 1.0, 2.5, 6.0, NARROWEST)
 GOLDEN = 0.382  # the golden section
 NEAR = 1.5  # within so much of its minimum, -2 log L is like a parabola
 REFINEMENTS = 20
+ALLOWANCE = 2.0  # in -2 log L, which is what AIC charges for theta
+BISECTIONS = 7
 
 
 def best_narrowness(minus2logl: Callable[[float], float], cheap: bool, shared: bool = False) -> float:
@@ -39,6 +41,21 @@ def best_narrowness(minus2logl: Callable[[float], float], cheap: bool, shared: b
     if place in (0, len(GRID) - 1):
         return GRID[place]
     return (_interpolated if shared else _refined)(at, GRID[place - 1 : place + 2], tolerance)
+
+
+def widest_plausible(minus2logl: Callable[[float], float], best: float) -> float:
+    """The least narrowness whose -2 log L is within the ALLOWANCE of that at the `best` one.
+
+    The whole range is bisected, so that several traits ask for the same points.
+    """
+    limit, outside, inside = minus2logl(best) + ALLOWANCE, WIDEST, NARROWEST
+    if minus2logl(WIDEST) <= limit:
+        return WIDEST
+    for _ in range(BISECTIONS):
+        middle = _middle(outside, inside)
+        is_inside = middle >= best or minus2logl(middle) <= limit
+        outside, inside = (outside, middle) if is_inside else (middle, inside)
+    return min(inside, best)
 
 
 def _refined(at: Callable[[float], float], bracket: tuple[float, ...], tolerance: float) -> float:
