@@ -14,7 +14,8 @@ from gpkit.model.rotation import reduced
 from gpkit.model.terms import ScaledTerm
 from gpkit.numerics.arrays import Flags, Floats
 from gpkit.runtime.budget import fits_in_memory
-from gpkit.solvers.cholesky import CholeskyWhitening, factored
+from gpkit.solvers.cholesky import factored
+from gpkit.solvers.cholesky_whitening import CholeskyWhitening
 from gpkit.solvers.solution import FixedEffects, Solution
 
 FALSE_ALARMS = 0.05  # the chance that a sound trial has any doubtful plot

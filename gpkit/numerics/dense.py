@@ -21,6 +21,7 @@ from gpkit.runtime.budget import current, serial_libraries, spans
 # Threaded OpenBLAS 0.3.30 to 0.3.34 crashes in potrf and syrk from about 24,000 rows; gemm does not.
 LARGEST_CALL = 16_000
 GRAM_ROWS = 4_000
+COMPILED_ROWS = 2_500  # From this order on, a compiled loop pays for loading numba.
 TILE = 384  # A matrix beyond LARGEST_CALL is factorised in such tiles, on gpkit's own threads.
 
 
@@ -123,7 +124,11 @@ def times(matrix: Floats, right: Floats) -> Floats:
 
 
 def symmetric_times(matrix: Floats, right: Floats) -> Floats:
-    """The same for a symmetric matrix and a few columns, which BLAS multiplies faster from the left."""
+    """The product of a symmetric matrix with a few columns, which BLAS multiplies faster from the left."""
+    if len(matrix) >= COMPILED_ROWS and matrix.dtype == np.float32 and not card.holder(matrix):
+        from gpkit.numerics.symmetric_product import from_lower_triangle
+
+        return from_lower_triangle(matrix, right)
     rows = card.beside(matrix, np.ascontiguousarray(right.T, matrix.dtype))
     return card.beside(right, rows @ matrix).T
 

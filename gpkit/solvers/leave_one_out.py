@@ -15,7 +15,7 @@ from gpkit.model.spec import SECOND_EFFECTS
 from gpkit.numerics import card, dense
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.prediction.targets import Sum, Target, sums_of
-from gpkit.solvers.cholesky import CholeskyWhitening, bands_of
+from gpkit.solvers.cholesky_whitening import CholeskyWhitening, bands_of
 from gpkit.solvers.likelihood import Factored
 from gpkit.solvers.record_space import links_of
 

@@ -17,7 +17,7 @@ from gpkit.numerics.arrays import Floats
 from gpkit.prediction.predictor import BAND_ENTRIES, Basis, Link, PevFactor, reliability
 from gpkit.prediction.targets import Sum
 from gpkit.runtime.budget import spans
-from gpkit.solvers.cholesky import CholeskyWhitening
+from gpkit.solvers.cholesky_whitening import CholeskyWhitening
 from gpkit.solvers.dense import projected, results_of, with_predictors
 from gpkit.solvers.likelihood import Factored
 from gpkit.solvers.solution import Solution
@@ -55,7 +55,6 @@ def links_of(total: Sum, space: MixedModel) -> tuple[Link, ...]:
 class _Pev:
     def __init__(self, model: MixedModel, outcome: Outcome, state: Callable[[], Factored]) -> None:
         self.model, self.outcome, self.state = model, outcome, state
-        self._basis: Basis | None = None
 
     @property
     def whitening(self) -> CholeskyWhitening:
@@ -72,13 +71,9 @@ class _Pev:
     def factor(self, total: Sum) -> PevFactor:
         space, fixed_part = self.state().model, self.state().fixed_part
         if not any(term.reach is not None for term in space.random if term.counts_in == "gebv"):
-            self._basis = self._basis or Basis.of(self.whitening.matrix, lower=True)
-            return PevFactor(
-                links_of(total, space),
-                self._basis,
-                np.ones(space.size),
-                np.ascontiguousarray(fixed_part.T, np.float32),
-            )
+            basis, scale, rows = self.whitening.inverse_as_squares
+            subtracted = np.vstack([fixed_part.T, rows]).astype(np.float32, order="C")
+            return PevFactor(links_of(total, space), basis, scale, subtracted)
         # The terms' columns stand side by side, and the basis holds the way from them to the rows.
         blocks = [as_dense(self._reach(part.term.name, part.covariances)) for part in total.parts]
         reach, links = np.hstack(blocks) if len(blocks) > 1 else blocks[0], [Link(total.parts[0].term.name)]

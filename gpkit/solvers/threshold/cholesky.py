@@ -10,7 +10,8 @@ from gpkit.model.mixed_model import MixedModel
 from gpkit.model.rotation import reduced
 from gpkit.numerics.arrays import Floats
 from gpkit.runtime.costs import DENSE_PRODUCTS, ENTRIES, Cost
-from gpkit.solvers.cholesky import CholeskyWhitening, well_conditioned
+from gpkit.solvers.cholesky import well_conditioned
+from gpkit.solvers.cholesky_whitening import CholeskyWhitening
 from gpkit.solvers.dense import total_cost
 from gpkit.solvers.leave_one_out import left_out
 from gpkit.solvers.likelihood import Factored
