@@ -12,7 +12,7 @@ from gpkit.numerics import card
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.numerics.card_genotypes import CardGenotypes, share
 from gpkit.numerics.packed import Calls, readonly
-from gpkit.runtime.budget import in_parallel, spans
+from gpkit.runtime.budget import products_in_parallel, spans
 
 BLOCK_ENTRIES = 2**18
 BATCH_ENTRIES = 2**23
@@ -131,7 +131,7 @@ class Coded:
             add_marker_sums(readonly(chunk.calls.packed), chunk.value_table(), chunk.group, rows, sums)
             return sums[: chunk.markers]
 
-        return np.concatenate(in_parallel(multiply, self._blocks(compiled)))
+        return np.concatenate(products_in_parallel(multiply, self._blocks(compiled)))
 
     def squares(self) -> Floats:
         """The diagonal of W W'."""
@@ -180,7 +180,8 @@ class Coded:
         # The sums of all batches are in memory together.
         count = min(max(BATCH_ENTRIES // max(vectors.shape[1] * self.animals, 1), 2), 32)
         batches = [blocks[span] for span in spans(len(blocks), -(-len(blocks) // count))]
-        total = reduce(np.add, in_parallel(lambda batch: reduce(np.add, map(multiply, batch)), batches))
+        sums = products_in_parallel(lambda batch: reduce(np.add, map(multiply, batch)), batches)
+        total = reduce(np.add, sums)
         return total[: vectors.shape[1]].T, total[vectors.shape[1] :].sum(axis=0)
 
     def _compiled(self, vectors: Floats) -> bool:

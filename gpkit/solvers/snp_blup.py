@@ -283,6 +283,8 @@ def _lanczos_start(model: MixedModel, records: RightHandSides, at: lanczos.Likel
     """The start from S = F'F after absorbing X, whose eigenvalues are those of G that are not 0."""
     whole, first = records.design.products, model.fixed.shape[1]
     fixed, with_fixed = LeastSquares(model.fixed), card.fetched(whole[first:, :first])
+    if not card.holder(whole):
+        whole = whole.astype(np.float32)
 
     def times(vectors: Floats) -> Floats:
         both = dense.symmetric_times(whole, np.pad(vectors, ((first, 0), (0, 0))))
@@ -293,6 +295,7 @@ def _lanczos_start(model: MixedModel, records: RightHandSides, at: lanczos.Likel
     vectors = np.column_stack([of_markers - with_fixed @ coefficients, lanczos.probes(len(of_markers))])
     steps = min(lanczos.steps_for(model), MOST_LANCZOS_STEPS)
     of_sums, of_trace = lanczos.rules(times, vectors, steps, len(of_markers))
+    whole = records.design.products  # This frees the copy.
     # y's squares along an eigenvector of G are those of F'y along one of S, over the eigenvalue.
     weights = of_sums.weights / np.maximum(of_sums.nodes, 1e-9 * of_sums.nodes.max())
     rest = max(records.squares - of_fixed @ coefficients - weights.sum(), 0)
