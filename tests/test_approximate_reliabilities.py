@@ -71,12 +71,15 @@ def test_clusters_that_form_no_loop_are_exact(tmp_path, monkeypatch, name):
         ("large litters", "single_step", "iteration"),
         ("three traits with gaps", "single_step", "matrix-free"),
         ("large litters", "genomic", "matrix-free"),
+        ("maternal", "genomic", "matrix-free"),
+        ("repeated, small groups", "genomic", "matrix-free"),
+        ("few markers", "single_step", "iteration"),
     ],
 )
 def test_each_class_of_animal_is_within_two_hundredths(tmp_path, name, relationship, solver):
     design = designs.DESIGNS[name]
     if relationship != "pedigree":
-        design = replace(design, generations=3, markers=1500)
+        design = replace(design, generations=3, markers=min(design.markers, 1500))
     options, classes = designs.prepared(design, tmp_path, relationship)
     exact = designs.reliabilities(options, "exact" if relationship == "genomic" else "equations")
     table = designs.misses(designs.reliabilities(options, solver), exact, classes)

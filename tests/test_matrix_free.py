@@ -20,7 +20,7 @@ from gpkit.numerics.dosages import Dosages
 from gpkit.numerics.packed import MISSING, Calls
 from gpkit.numerics.vector_products import Shard, Sharded
 from gpkit.runtime import budget
-from gpkit.solvers.matrix_free import fitting, likelihood, preconditioner, solver
+from gpkit.solvers.matrix_free import fitting, likelihood, preconditioner, solver, workspace
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +58,17 @@ def test_products_equal_the_dense_ones(animals, markers, width, valued, seed):
         assert_allclose(found, expected, atol=(1e-12 if width <= 8 else 1e-5) * np.abs(expected).max())
         sums = coded.select(chosen).dense() @ vectors
         assert_allclose(Shard(coded, chosen, by_tables).sums(vectors), sums, atol=1e-5 * np.abs(sums).max())
+        values = Shard(coded, chosen, by_tables).values(sums)
+        assert_allclose(values, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_products_with_a_large_sketch(monkeypatch):
+    monkeypatch.setattr(workspace, "THIN_ENTRIES", 0)
+    rng = np.random.default_rng(0)
+    features, vectors = rng.normal(size=(601, 37)).astype(np.float32), rng.normal(size=(601, 5))
+    sketch = workspace.Sketch(np.arange(601), features, np.ones(601))
+    assert_allclose(sketch.sums(vectors), features.T @ vectors, atol=1e-4)
+    assert_allclose(sketch.values(vectors[:37]), features @ vectors[:37], atol=1e-4)
 
 
 def test_products_of_dosages_and_of_several_chunks(monkeypatch):

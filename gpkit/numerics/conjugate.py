@@ -19,12 +19,22 @@ ROUNDING = 1e-4  # the relative rounding error of a preconditioner in float32
 
 
 def conjugate_gradients(
-    times: Operator, right: Floats, precondition: Operator, tolerance: float, steps: Steps | None = None
+    times: Operator,
+    right: Floats,
+    precondition: Operator,
+    tolerance: float | Floats,
+    steps: Steps | None = None,
+    start: Floats | None = None,
 ) -> Floats:
-    """Iterate until each residual's length, in the preconditioner's norm, has fallen by the tolerance."""
+    """Iterate until each residual, in the preconditioner's norm, is the tolerance times its right side."""
     solution, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual).copy()
     first = size = np.einsum("ij,ij->j", residual, direction)
+    if start is not None:
+        solution += start
+        residual -= times(start)
+        direction = precondition(residual).copy()
+        size = np.einsum("ij,ij->j", residual, direction)
     with step("Conjugate gradients") as advance:
         for iteration in range(ITERATIONS):
             if not (size >= -ROUNDING * np.abs(first).max(initial=0)).all():  # NaN fails this test too.

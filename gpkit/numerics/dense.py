@@ -126,9 +126,9 @@ def times(matrix: Floats, right: Floats) -> Floats:
 def symmetric_times(matrix: Floats, right: Floats) -> Floats:
     """The product of a symmetric matrix with a few columns, which BLAS multiplies faster from the left."""
     if len(matrix) >= COMPILED_ROWS and matrix.dtype == np.float32 and not card.holder(matrix):
-        from gpkit.numerics.symmetric_product import from_lower_triangle
+        from gpkit.numerics import thin_products
 
-        return from_lower_triangle(matrix, right)
+        return thin_products.symmetric_times(matrix, right)
     rows = card.beside(matrix, np.ascontiguousarray(right.T, matrix.dtype))
     return card.beside(right, rows @ matrix).T
 

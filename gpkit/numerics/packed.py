@@ -212,9 +212,9 @@ def codes_of_counts(packed: Bytes) -> Bytes:
     return np.invert(packed ^ (packed >> 1 & LOW_BITS))
 
 
-def readonly(packed: Bytes) -> Bytes:
+def readonly(array: Array) -> Array:
     """A read-only view, which gives mapped files and copies one type, so that each loop is compiled once."""
-    view = np.ascontiguousarray(packed).view()
+    view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
 

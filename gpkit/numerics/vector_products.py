@@ -98,6 +98,17 @@ class Shard:
         bands = (self._effects(vectors[:, columns]) for columns in spans(vectors.shape[1], LANES))
         return np.hstack(list(bands))[: self.coded.markers, : vectors.shape[1]]
 
+    def values(self, effects: Floats) -> Floats:
+        """The product W effects, in float32."""
+        if not self.by_tables:
+            return self._selected.times(effects)
+        out = np.empty((len(self.animals), effects.shape[1]))
+        for columns in spans(effects.shape[1], LANES):
+            padded = aligned_zeros((4 * len(self._arranged[0]), LANES), np.float32)
+            padded[: len(effects), : columns.stop - columns.start] = effects[:, columns]
+            self._times_effects(padded, out[:, columns])
+        return out
+
     def _by_blas(self, vectors: Floats) -> Floats:
         coded, total = self._selected, np.zeros(vectors.shape)
         for chunk in map(coded.chunk, spans(coded.markers, SUMMED_MARKERS)):

@@ -68,7 +68,10 @@ def _evaluations(model: MixedModel, task: Task, rows: int) -> float:
         return 1
     if task.is_cheap(rows) or any(covariance_of(term).structured for term in model.random):
         return 10
-    return 2.3 if len(model.components) == 2 else 6  # two variances get a start by Lanczos quadrature
+    if len(model.components) != 2:
+        return 6
+    # Two variances get a start by Lanczos quadrature. Without reliabilities, its factor usually serves.
+    return 2.3 if task.reliabilities or task.leave_one_out else 1.5
 
 
 def solve(original: MixedModel, task: Task) -> Solution:

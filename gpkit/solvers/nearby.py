@@ -102,13 +102,11 @@ class NearbyWhitening(CholeskyWhitening):
     def __init__(self, anchor: Anchor, variances: Floats) -> None:
         self.anchor, self.model = anchor, anchor.whitening.model
         self.matrices = self.model.matrices(variances)
-        self.scale, self.shift = (
-            float(variances[0] / anchor.variances[0]),
-            _shift(anchor.variances, variances),
-        )
+        self.scale = float(variances[0] / anchor.variances[0])
+        self.shift = _shift(anchor.variances, variances)
+        self.log_determinant = self._log_determinant()
 
-    @cached_property
-    def log_determinant(self) -> float:
+    def _log_determinant(self) -> float:
         """log|V|. Its derivative by the shift is tr(V^-1 N0), which is integrated here."""
         factored, slopes = self.anchor.whitening, self.anchor.slopes
         change = (factored.pointwise * factored.inverse_diagonal) @ (np.log1p(self.shift * slopes) / slopes)

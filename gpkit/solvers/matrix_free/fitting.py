@@ -27,6 +27,7 @@ from gpkit.solvers.solution import Contrasts, Solution, Solved
 NAME = "matrix-free, conjugate gradients"
 TOLERANCE = 1e-5
 GROUP_TOLERANCE = 1e-3  # for reliabilities within groups, whose other parts are less exact
+ERROR_TOLERANCE = 3e-4  # A fixed effect's variance is at a minimum, so its error is of the second order.
 MOST_ERRORS = 47  # fixed effects; each standard error takes a solution of its own
 
 
@@ -90,9 +91,10 @@ def found(original: MixedModel, model: MixedModel, sketch: Sketch, task: Task) -
         with step("A start for REML"):
             small = sketch.leading(max(sketch.features.shape[1] // 3, 1))
             start = by_moments(Projection(model, small), first_guess(model), task.seed)
+            start = by_moments(projection, start, task.seed)  # The whole sketch often spares an evaluation.
         sampled = estimated(projection, start, task.iterations, task.seed)
         outcome = sampled.outcome
-    projected, errors = _solutions(projection.at(outcome.solved_at), task.reliabilities)
+    projected, errors = _solutions(projection.at(outcome.solved_at), task.reliabilities, sampled)
     coefficients = projection.fixed.coefficients(model.y - projection.covariance_times(projected))[:, 0]
     minus2logl, traces = (sampled.minus2logl, sampled.traces) if sampled else (np.nan, None)
     results = Results(
@@ -106,16 +108,20 @@ def found(original: MixedModel, model: MixedModel, sketch: Sketch, task: Task) -
     return Found(results, projection, sampled, of_means, for_scan)
 
 
-def _solutions(projection: Projection, with_errors: bool) -> tuple[Floats, Floats]:
+def _solutions(projection: Projection, with_errors: bool, sampled: Estimated | None) -> tuple[Floats, Floats]:
     """P y, and the standard errors of the fixed effects.
 
     If c'y is the least-squares estimate of a coefficient, (c - P V c)'y is its best one.
     """
-    model = projection.model
+    model, start = projection.model, sampled.projected if sampled else None
     if not with_errors or model.fixed.shape[1] > MOST_ERRORS:
-        return projection.solve(model.y, TOLERANCE), np.full(model.fixed.shape[1], np.nan)
+        return projection.solve(model.y, TOLERANCE, start=start), np.full(model.fixed.shape[1], np.nan)
     contrasts = model.fixed @ projection.fixed.solve(user_coding(model).toarray().T)
-    solved = projection.solve(np.hstack([model.y, projection.covariance_times(contrasts)]), TOLERANCE)
+    solved = projection.solve(
+        np.hstack([model.y, projection.covariance_times(contrasts)]),
+        np.append(TOLERANCE, np.full(contrasts.shape[1], ERROR_TOLERANCE)),
+        start=None if start is None else np.hstack([start, np.zeros(contrasts.shape)]),
+    )
     contrasts -= solved[:, 1:]
     variances = np.einsum("ij,ij->j", contrasts, projection.covariance_times(contrasts))
     return solved[:, :1], np.sqrt(np.maximum(variances, 0))

@@ -61,14 +61,20 @@ class Projection:
     def covariance_times(self, vectors: Floats) -> Floats:
         return reduce(iadd, (_term_times(term, s, vectors) for term, s in self._matrices))
 
-    def solve(self, right: Floats, tolerance: float, steps: Steps | None = None) -> Floats:
+    def solve(
+        self,
+        right: Floats,
+        tolerance: float | Floats,
+        steps: Steps | None = None,
+        start: Floats | None = None,
+    ) -> Floats:
         def times(vectors: Floats) -> Floats:
             return self.fixed.residuals(self.covariance_times(vectors))
 
         residuals = self.fixed.residuals(right)
         # A column that the fixed effects explain leaves only rounding errors, which no iteration can reduce.
         residuals *= np.linalg.norm(residuals, axis=0) > 1e-10 * np.linalg.norm(right, axis=0)
-        return conjugate_gradients(times, residuals, self.preconditioner, tolerance, steps)
+        return conjugate_gradients(times, residuals, self.preconditioner, tolerance, steps, start)
 
 
 def _term_times(term: ScaledTerm, s: Floats, vectors: Floats) -> Floats:
@@ -92,6 +98,7 @@ class SampledLikelihood(NamedTuple):
     point: reml.Point
     traces: Floats
     covariance: Floats  # Monte Carlo, of the traces and then of -2 log L
+    projected: Floats  # P y, roughly
 
 
 def sampled(projection: Projection, variances: Floats, seed: int) -> SampledLikelihood:
@@ -118,7 +125,7 @@ def sampled(projection: Projection, variances: Floats, seed: int) -> SampledLike
     minus2logl = model.degrees_of_freedom * np.log(2 * np.pi) + near.log_determinants + means[-1]
     minus2logl += model.y[:, 0] @ projected
     point = reml.Point(variances, float(minus2logl), traces - projected @ working, information)
-    return SampledLikelihood(point, traces, covariance)
+    return SampledLikelihood(point, traces, covariance, solved[:, :1].copy())
 
 
 def _controlled(samples: Floats, controls: Floats) -> tuple[Floats, Floats]:
@@ -137,6 +144,7 @@ class Estimated:
     traces: Floats
     covariance: Floats  # Monte Carlo, of the estimates
     minus2logl_error: float
+    projected: Floats  # P y at the last evaluation
 
 
 def by_moments(projection: Projection, variances: Floats, seed: int) -> Floats:
@@ -179,7 +187,7 @@ def estimated(projection: Projection, start: Floats, iterations: int, seed: int)
         best = reml.minimise(
             evaluate, start, reml.Search(cone_of(model), tolerance, SAMPLING_NOISE, iterations)
         )
-    (point, traces, noise), cone = found[-1], cone_of(model)
+    (point, traces, noise, projected), cone = found[-1], cone_of(model)
     last = cone.step(point.variances, point.gradient, point.information)
     variances, free = cone.raised(point.variances + last), cone.tangents(point.variances)
     response = free @ inverse(free.T @ point.information @ free) @ free.T
@@ -188,4 +196,4 @@ def estimated(projection: Projection, start: Floats, iterations: int, seed: int)
         variances, variances, estimates, best.covariance(cone) + covariance, boundary, best.iterations
     )
     minus2logl = point.minus2logl + point.gradient @ last + last @ point.information @ last / 2
-    return Estimated(outcome, float(minus2logl), traces, covariance, float(np.sqrt(noise[-1, -1])))
+    return Estimated(outcome, float(minus2logl), traces, covariance, float(np.sqrt(noise[-1, -1])), projected)

@@ -7,13 +7,16 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gpkit.model.terms import Products
+from gpkit.numerics import thin_products
 from gpkit.numerics.arrays import Floats, Integers
-from gpkit.numerics.vector_products import Sharded
+from gpkit.numerics.vector_products import Shard, Sharded
 from gpkit.prediction.approximation import BAND_ANIMALS, Nystrom, rest_of, squares
 from gpkit.relationships.genomic import Genomic
 from gpkit.relationships.interface import Relationship
 from gpkit.runtime.budget import current, in_parallel, products_in_parallel, spans
 from gpkit.runtime.progress import step
+
+THIN_ENTRIES = 2**22  # Smaller features stay in the cache, where BLAS is as fast.
 
 
 def bands_of(animals: int) -> list[slice]:
@@ -48,6 +51,8 @@ class Sketch(NamedTuple):
         """features' @ vectors"""
 
         def multiply(band: slice) -> Floats:
+            if self._is_thin(vectors):
+                return thin_products.transposed_times(self.features[band], vectors[band]).T
             return vectors[band].T.astype(np.float32) @ self.features[band]
 
         return np.sum(products_in_parallel(multiply, bands_of(len(vectors))), axis=0, dtype=float).T
@@ -55,10 +60,16 @@ class Sketch(NamedTuple):
     def values(self, effects: Floats) -> Floats:
         """features @ effects"""
         out, effects = np.empty((len(self.features), effects.shape[1])), effects.astype(np.float32)
+        multiply = thin_products.times if self._is_thin(effects) else np.matmul
         products_in_parallel(
-            lambda band: np.copyto(out[band], self.features[band] @ effects), bands_of(len(out))
+            lambda band: np.copyto(out[band], multiply(self.features[band], effects)), bands_of(len(out))
         )
         return out
+
+    def _is_thin(self, vectors: Floats) -> bool:
+        """Whether the compiled loops beat BLAS on the product of the features with these vectors."""
+        is_large = self.features.size >= THIN_ENTRIES and self.features.flags.c_contiguous
+        return is_large and 1 < vectors.shape[1] <= thin_products.LANES
 
 
 class Restricted:
@@ -77,10 +88,11 @@ class Restricted:
 
     def with_weights(self, vectors: Floats) -> tuple[Floats, Floats]:
         """G @ vectors for all animals, and the weights on the features that give it."""
-        weights = self._sharded.sums(vectors[self.animals]) / np.sqrt(self.genomic.divisor)
+        coded, root = self.genomic.coded, np.sqrt(self.genomic.divisor)
+        weights = self._sharded.sums(vectors[self.animals]) / root
         product, others = self.times(vectors), np.setdiff1d(np.arange(len(vectors)), self.animals)
         if len(others):
-            product[others] = self.genomic.select(others).feature_values(weights)
+            product[others] = Shard(coded, others, coded.calls.large).values(weights) / root
         return product, weights
 
 
