@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ import numpy as np
 from gpkit.formats import text_loops
 from gpkit.formats.lines import line_error, pieces_of, width_error
 from gpkit.formats.text_loops import loop_for
-from gpkit.numerics.arrays import Array, Bytes, Integers
+from gpkit.numerics.arrays import Array, Bytes, Flags, Integers
 
 LONGEST_CELL = 200
 FEW_NAMES = 16
+WORD_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class CellBlock:
         if (width := max(lengths.max(), 1)) > LONGEST_CELL:
             complaint = f"a cell has over {LONGEST_CELL} characters, which is the limit"
             raise line_error(self.path, self.lines[lengths.argmax()], complaint)
+        width += -width % WORD_BYTES * (width > 1)
         cells = np.zeros((len(starts), width), np.uint8)
         self.copy_cells(self.text, starts, lengths, cells)
         return cells.view(f"S{width}")[:, 0]
@@ -56,6 +59,16 @@ def blocks_below(path: Path, header_line: int, separator: bytes, columns: int) -
             yield CellBlock(path, text, marks, line_ends[:-1][kept], lines[kept], copy_cells)
 
 
+def _differ(first: Array, second: Array) -> Flags:
+    """Which strings differ. Comparing them as whole words is several times as fast as numpy's own way."""
+    words = -(-max(first.itemsize, second.itemsize) // WORD_BYTES)
+    left, right = (
+        np.ascontiguousarray(cells, f"S{words * WORD_BYTES}").view(np.uint64).reshape(-1, words).T
+        for cells in (first, second)
+    )
+    return reduce(np.logical_or, map(np.not_equal, left, right))
+
+
 class Register:
     """Numbers for names, in the order in which they are first met.
 
@@ -72,14 +85,14 @@ class Register:
 
     def numbered(self, cells: Array) -> tuple[Integers, Integers]:
         """Each cell's number, and the places of the cells whose names are new."""
-        starts = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
+        starts = np.flatnonzero(np.append(True, _differ(cells[1:], cells[:-1])))
         names, known = cells if len(starts) == len(cells) else cells[starts], len(self.numbers)
         found, unexpected = np.zeros(len(names), np.int32), np.arange(len(names))
         if len(names) > FEW_NAMES and (first := self.numbers.get(bytes(names[0]))) is not None:
             if first >= len(self._names) and (known > len(self._names) * 9 // 8 or self._settled):
                 self._names = np.array(list(self.numbers))
             found[:] = np.arange(first, first + len(names)) % len(self._names)
-            unexpected = np.flatnonzero(self._names[found] != names)
+            unexpected = np.flatnonzero(_differ(self._names[found], names))
         number = self.numbers.setdefault
         found[unexpected] = [number(name, len(self.numbers)) for name in names[unexpected].tolist()]
         new = unexpected[found[unexpected] >= known]

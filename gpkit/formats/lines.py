@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
+
 from gpkit.data.labels import texts
 from gpkit.formats.text import BUFFER_BYTES, READ_ERRORS, decode, unpacked, unreadable
 from gpkit.numerics.arrays import Texts
@@ -55,9 +57,14 @@ def _parts(path: Path, least_bytes: int) -> Lines:
                         path, number, f"it is over {LONGEST_LINE >> 20} MB long, which is the limit"
                     )
                 yield number, _first(path, part) if number == 1 and not least_bytes else part
-                number += part.count(b"\n") if least_bytes else 1
+                number += _line_ends(part) if least_bytes else 1
     except READ_ERRORS as error:
         raise unreadable(path, error) from error
+
+
+def _line_ends(part: bytes) -> int:
+    """The number of line ends, which numpy counts far faster than bytes.count does."""
+    return int(np.count_nonzero(np.frombuffer(part, np.uint8) == ord("\n")))
 
 
 def first_line(path: Path, lines: Lines, comment: bytes | None = None) -> tuple[int, bytes]:
