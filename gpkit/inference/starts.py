@@ -47,14 +47,16 @@ def _between_environments(table: Floats, terms: int) -> Floats:
     return vectors * np.maximum(values, 0.1) @ vectors.T
 
 
-def random_starts(model: MixedModel, cheap: bool) -> Iterator[Floats]:
-    """Further starts, for a model with several covariances or relationships and few records."""
+def restarts(model: MixedModel, cheap: bool) -> int:
+    """The number of further starts, for a model with several covariances and few records."""
     few = cheap and min(len(response.records) for response in model.responses) < FEW_RECORDS
     intricate = len(model.related) > 1 or any(len(term.rows) > 1 for term in model.terms)
-    if not (few and intricate):
-        return
+    return RESTARTS if few and intricate else 0
+
+
+def random_starts(model: MixedModel, cheap: bool) -> Iterator[Floats]:
     rng = np.random.default_rng(0)
-    for _ in range(RESTARTS):
+    for _ in range(restarts(model, cheap)):
         parts = []
         for term in model.terms:
             shape = len(term.rows), 1

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from gpkit.inference.estimation import explained_for
+from gpkit.inference.starts import restarts
 from gpkit.inference.task import Task
 from gpkit.model.mixed_model import MixedModel
 from gpkit.runtime.budget import LIBRARY_BYTES, current, size_text
@@ -58,10 +59,18 @@ def jobs_of(models: Sequence[MixedModel], task: Task) -> list[Job]:
     task, chosen = replace(task, sharing=len(models)), dict[int, tuple[Task, Plan]]()
     for model in models:
         if id(model.shared) not in chosen:
-            plan = choose(model, task)
+            plan = _with_restarts(choose(model, task), model, task)
             chosen[id(model.shared)] = (task, plan)
             task = replace(task, held_bytes=task.held_bytes + plan.cost.kept)
     return [Job(model, *chosen[id(model.shared)]) for model in models]
+
+
+def _with_restarts(plan: Plan, model: MixedModel, task: Task) -> Plan:
+    """The plan with the time of REML's further starts, which every exact solver takes alike."""
+    if task.given or plan.solver.kind != EXACT:
+        return plan
+    starts = 1 + restarts(model, task.is_cheap(model.size))
+    return plan._replace(cost=replace(plan.cost, seconds=starts * plan.cost.seconds))
 
 
 def solve(job: Job) -> Solution:
