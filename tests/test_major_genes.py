@@ -80,6 +80,11 @@ def test_other_small_numbers_stay_corrections(herd, column):
     )
 
 
+def test_an_empty_column_with_a_markers_name_is_explained(herd):
+    with pytest.raises(gpkit.InputError, match="m7"):
+        gpkit.fit(**herd.options(herd.table.assign(m7=np.nan), covariate="m7"))
+
+
 def test_validation_credits_the_gene(herd):
     def correlation(**options):
         metrics = gpkit.validate(**herd.options(bootstrap=100, truth="true", **options)).table("metrics")

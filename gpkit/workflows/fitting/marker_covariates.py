@@ -62,7 +62,7 @@ def _matching_marker(column: str, columns: Columns, genotypes: Genomic) -> str |
     codes, ploidy = set(np.unique(values[rows])), genotypes.base.ploidy
     are_doses = len(codes) > 2 and codes.issubset(range(ploidy + 1))
     is_coded = len(rows) >= FEWEST_ANIMALS and (are_doses or codes in CODINGS)
-    if not (len(named) or is_coded) or not np.ptp(values[rows]):
+    if not (len(named) or is_coded) or len(codes) < 2:
         return None
     animals, first = np.unique(columns.individual[rows], return_index=True)
     correlations = np.abs(genotypes.select(animals).correlations(values[rows[first]]))
