@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gpkit.formats.pedigrees import read_pedigree_rows
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -88,3 +90,8 @@ def make_herd(folder, animals=90, markers=160, missing=0.02, seed=0):
     counts[2:][rng.random((animals - 2, markers)) < missing] = np.nan
     write_bed(folder / "herd", counts, table.id)
     return Herd(folder, counts, table)
+
+
+def read_pedigree(path, encoding=None, missing=()):
+    """A pedigree with the parents as the file names them."""
+    return read_pedigree_rows(path, encoding, missing).checked()

@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from flocks import make_flock
-from herds import write_bed
+from herds import read_pedigree, write_bed
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from test_qc import make_flock as make_families
 
 import gpkit
-from gpkit.formats.pedigrees import read_pedigree
 
 
 def single_step(families, folder, genotyped=slice(None), errors=0.005, **options):

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from flocks import make_flock
-from herds import write_bed
+from herds import read_pedigree, write_bed
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gpkit
-from gpkit.formats.pedigrees import read_pedigree, read_pedigree_rows
+from gpkit.formats.pedigrees import read_pedigree_rows
 
 FAMILY = {"s1": ["", ""], "d1": ["", ""], "c1": ["s1", "d1"], "c2": ["c1", ""]}
 COLUMNS = {"a": ["s1", "d1", "c1", "c2"], "s": ["0", "0", "s1", "c1"], "d": ["0", "0", "d1", "0"]}

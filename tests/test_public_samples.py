@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from genotype_files import counts_of, read, run
-from herds import ROOT
+from herds import ROOT, read_pedigree
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpkit
-from gpkit.formats.pedigrees import read_pedigree
 
 SAMPLES = Path(os.environ.get("GPKIT_FORMAT_SAMPLES", ROOT.parent / "shared" / "data" / "formats"))
 pytestmark = pytest.mark.skipif(not SAMPLES.exists(), reason="needs GPKIT_FORMAT_SAMPLES")

@@ -7,7 +7,7 @@ from datetime import date
 
 import openpyxl
 import pytest
-from herds import write_bed
+from herds import read_pedigree, write_bed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,7 +18,6 @@ from gpkit.data.records import AnimalTable
 from gpkit.formats import rows
 from gpkit.formats.config import read_config
 from gpkit.formats.delimited import read_names, read_table
-from gpkit.formats.pedigrees import read_pedigree
 from gpkit.formats.text import read_text
 
 

@@ -176,11 +176,6 @@ class PedigreeRows:
         return f"{self.source}, line {self.lines[(self.rows[:, 1:] == parent).any(axis=1).argmax()]}"
 
 
-def read_pedigree(path: Path, encoding: str | None = None, missing: Sequence[str] = ()) -> Pedigree:
-    """Read a pedigree with the parents as the file names them, not examining those that have no row."""
-    return read_pedigree_rows(path, encoding, missing).checked()
-
-
 def read_pedigree_rows(
     path: Path,
     encoding: str | None = None,

@@ -1,6 +1,5 @@
 """The tables and the summary of a scan."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from scipy.special import chdtri
 from gpkit.association.estimates import MOST_PEAKS
 from gpkit.association.scanning import Scan
 from gpkit.data.genotypes import Markers, plain_chromosomes
-from gpkit.data.labels import levels_of, texts
+from gpkit.data.labels import levels_of, natural_order, texts
 from gpkit.model.spec import MARKER, ModelSpec, Variable
 from gpkit.numerics.arrays import Array, Floats, Integers, Texts
 from gpkit.relationships.base import Base
@@ -92,7 +91,7 @@ def point_table(scans: Sequence[Scan], markers: Markers) -> dict[str, Array]:
 def genome_places(markers: Markers) -> tuple[Texts, Floats]:
     """Each marker's chromosome, and its place from 0 to 1 along them all. Unmapped markers come last."""
     names, codes = levels_of(plain_chromosomes(markers.chromosome))
-    order = sorted(range(len(names)), key=lambda code: (names[code] == "0", _natural(str(names[code]))))
+    order = sorted(range(len(names)), key=lambda code: (names[code] == "0", natural_order(str(names[code]))))
     low, high = np.full(len(names), np.inf), np.zeros(len(names))
     np.minimum.at(low, codes, markers.position)
     np.maximum.at(high, codes, markers.position)
@@ -106,11 +105,6 @@ def genome_places(markers: Markers) -> tuple[Texts, Floats]:
     starts = np.empty(len(names))
     starts[order] = np.cumsum(lengths[order]) - lengths[order]
     return names[codes], (starts[codes] + within + 0.05 * lengths.mean()) / lengths.sum()
-
-
-def _natural(name: str) -> list[str]:
-    """A key that sorts 2B before 10A."""
-    return [part.zfill(12) if part.isdigit() else part for part in re.findall(r"\d+|\D+", name)]
 
 
 def _thinned(x: Floats, y: Floats) -> Integers:
