@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import gpkit
 from gpkit.inference import task
+from gpkit.prediction import predictor
 
 
 def check(herd, frame=None, fixed=(), covariate=(), random=(), close=2e-5, **options):
@@ -201,3 +202,19 @@ def test_quality_control_goes_in_order_and_is_reported(tmp_path):
     assert result.table("gebv").set_index("id").gebv.isna().to_dict() == {
         own: own == "a5" for own in herd.ids
     }
+
+
+@pytest.mark.parametrize("population", [None, "line"])
+def test_snp_blup_by_tables_equals_its_dense_products(tmp_path, monkeypatch, population):
+    herd = make_herd(tmp_path, 300, 70)
+    options = herd.options(solver="markers", trait="y,z", population=population)
+    expected = gpkit.fit(**options).table("gebv")
+    monkeypatch.setattr(predictor, "TABLE_ANIMALS", 50)
+    monkeypatch.setattr(predictor, "COMPILED_CALLS", 0)
+    monkeypatch.setattr(predictor, "BASIS_ROWS", 24)
+    monkeypatch.setattr(predictor, "apply", None)
+    fitted = gpkit.fit(**options)
+    new = gpkit.predict(fitted, geno=herd.geno, animals=herd.pheno(), no_qc=True, out=tmp_path / "new")
+    for result in (fitted, new):
+        for column in ("gebv", "reliability", "se"):
+            assert_allclose(result.table("gebv")[column], expected[column], atol=1e-5)

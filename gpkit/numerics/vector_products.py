@@ -9,6 +9,7 @@ Threads share the markers on the way there, and the animals on the way back.
 Summing the vectors by the codes of a few markers is the mailman algorithm (Liberty and Zucker 2009).
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -57,6 +58,17 @@ class Sharded:
         if not self._on_workers:
             return self._shards[0].value.sums(vectors)
         return np.vstack(list(cluster.spread(_sums, vectors, self._shards)))
+
+
+def squared_lengths(coded: Coded, bands: Iterable[Floats]) -> Floats:
+    """For each animal, the sum of |band @ its row of W|^2. A band lacks the zero columns at its right."""
+    total = np.zeros(coded.animals)
+    for band in bands:
+        shard = Shard(coded.chunk(slice(band.shape[1])), np.arange(coded.animals), True)
+        for rows in spans(len(band), LANES):
+            values = shard.values(band[rows].T)
+            total += np.einsum("ij,ij->i", values, values)
+    return total
 
 
 def _precision(vectors: Floats) -> type:

@@ -18,6 +18,7 @@ import numpy as np
 
 from gpkit.numerics import card, dense
 from gpkit.numerics.arrays import Floats, Integers
+from gpkit.numerics.packed import COMPILED_CALLS
 from gpkit.prediction.base_contrast import BaseCovariances
 from gpkit.prediction.major_genes import GeneEffects
 from gpkit.relationships.interface import Relationship
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 BAND_ENTRIES = 2**23  # the most entries of one block of relationships
 BASIS_ROWS = 384
 CARD_BASIS_ROWS = 1536
+TABLE_ANIMALS = 8192  # For so many individuals, tables of the calls' sums are faster than BLAS.
 HALF_WIDTH = 8192  # From so many markers on, float16 moves a reliability by under 0.0001.
 
 
@@ -231,6 +233,14 @@ def predict(
 ) -> Values:
     """The values of `count` candidates. `candidates` gives a term's relationship for some of them."""
     values = Values.unknown(len(predictors), count)
+    if _tables_serve(predictors, candidates, count):
+        bands = spans(count, 4 * TABLE_ANIMALS)
+        with step("Breeding values", len(bands)) as advance:
+            for span in bands:
+                band = candidates(predictors[0].in_features, np.arange(span.start, span.stop))
+                values.put(span, Values.stacked([_by_tables(each, band) for each in predictors]))
+                advance()
+        return values
     widths = [len(weights) for predictor in predictors for weights in predictor.weights.values()]
     widths += [len(predictor.pev.scale) for predictor in predictors if predictor.pev]
     in_features = any(predictor.in_features for predictor in predictors)
@@ -260,3 +270,30 @@ def predict(
             values.put(span, of_band(span))
             advance()
     return values
+
+
+def _tables_serve(
+    predictors: Sequence[Predictor], candidates: Callable[[str, Integers], Relationship], count: int
+) -> bool:
+    """Whether the predictors are SNP-BLUP's, for many individuals with whole calls on the processor."""
+    if count < TABLE_ANIMALS or card.active() or not predictors:
+        return False
+    name = predictors[0].in_features
+    if not all(each.pev and each.pev.of_errors and list(each.weights) == [name] for each in predictors):
+        return False
+    features = candidates(name, np.arange(4)).features
+    return bool(features and features.coded.calls.whole and count * features.feature_count >= COMPILED_CALLS)
+
+
+def _by_tables(predictor: Predictor, individuals: Relationship) -> Values:
+    """SNP-BLUP's values and reliabilities, straight from the packed calls."""
+    from gpkit.numerics.vector_products import squared_lengths
+
+    features, pev, name = individuals.features, predictor.pev, predictor.in_features
+    assert features and pev
+    scales = np.split(pev.scale, np.cumsum([len(band) for band in pev.basis.bands]))
+    bands = (scale[:, None] * band for scale, band in zip(scales, pev.basis.bands, strict=False))
+    errors = squared_lengths(features.coded, bands) / features.divisor
+    gebv = features.feature_values(predictor.weights[name][:, None]).T
+    variance = predictor.variances[name] * features.diagonal()
+    return Values(gebv, reliability(variance - errors, variance)[None], predictor.unit**2 * variance[None])
