@@ -180,3 +180,23 @@ def test_diploids_in_a_table_of_tetraploids(tmp_path):
     clones.doses //= 2
     with pytest.raises(InputError, match="no dose above 2 at all"):
         gpkit.fit(**clones.fitting())
+
+
+def test_shares_of_the_allele_are_named(tmp_path):
+    clones = make_clones(tmp_path)
+    clones.doses /= 4
+    with pytest.raises(InputError, match=r"shares of the allele\. Multiply them by 4"):
+        gpkit.fit(**clones.fitting())
+
+
+def test_select_tells_a_tables_rows_by_the_ids_of_its_values(tmp_path):
+    clones = make_clones(tmp_path)
+    fitted = gpkit.fit(**clones.fitting())
+    square = (
+        clones.cells("{:g}".format).rename_axis("name").rename(columns=lambda name: name.replace("m", "c0"))
+    )
+    square.to_csv(tmp_path / "unclear.csv")
+    options = {"geno": tmp_path / "unclear.csv", "ploidy": 4, "inbreeding_rate": 0.05, "no_sexes": True}
+    found = gpkit.select(fitted, **options, out=tmp_path / "found")
+    told = gpkit.select(fitted, **options, geno_rows="individuals", out=tmp_path / "told")
+    assert found.table("contributions").equals(told.table("contributions"))

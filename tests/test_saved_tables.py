@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpkit
-from gpkit.data.dates import day_numbers
+from gpkit.data.dates import day_numbers, years_of_days
 from gpkit.data.records import AnimalTable
 from gpkit.formats import rows
 from gpkit.formats.config import read_config
@@ -235,3 +235,51 @@ def test_a_config_cannot_multiply_itself(saved):
     levels = "".join(f"k{level + 1}: &k{level + 1} [{f'*k{level}, ' * 9}]\n" for level in range(30))
     with pytest.raises(gpkit.InputError, match="a key is not a name"):
         read_config(saved(f"k0: &k0 [a]\n{levels}? *k30\n: 1\n"))
+
+
+@pytest.mark.parametrize(
+    "cell", ["15-févr.-19", "15/fev/2019", "15. Februar 2019", "15 de febrero de 2019", "15-FEB-19 08:30"]
+)
+def test_months_in_other_languages(cell):
+    assert day_numbers([cell], "born") == [date(2019, 2, 15).toordinal()]
+
+
+def test_months_that_start_alike_are_told_apart_or_unread():
+    cells = ["1-juin-20", "1-juil.-20", "1-jui-20", "1 marraskuuta 2020"]
+    assert day_numbers(cells, "born") == [*(date(2020, month, 1).toordinal() for month in (6, 7)), None, None]
+
+
+@pytest.mark.parametrize(
+    "cells", [["15-lut-19", "3-kwi-20"], ["2020-02-31", *(f"2020-03-{day}" for day in range(10, 30))]]
+)
+def test_unread_dates_do_not_become_groups(cells):
+    with pytest.raises(gpkit.InputError, match=f"'{cells[0]}' is no known date"):
+        years_of_days(cells, "born")
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("Les Prés", "Les  Prés"),
+        ("La Ferme Haute", "La-Ferme-Haute"),
+        ("north field", "north_field"),
+        ("Farm 1", "Farm1"),
+        ("Farm 1", "farm-01"),
+    ],
+)
+def test_levels_that_differ_in_their_gaps_stop(tmp_path, usual, other):
+    (tmp_path / "t.csv").write_text(f"id,herd\na,{usual}\nb,{usual}\nc,{other}\n", encoding="utf-8")
+    with pytest.raises(gpkit.InputError, match=f"'{other}' differs from '{usual}'"):
+        read_table(tmp_path / "t.csv", ["id"]).labels("herd")
+
+
+def test_levels_whose_gaps_matter_stay_apart(tmp_path):
+    levels = ["1-11", "11-1", "111", "-1", "1", "AB-C", "A-BC", "A-", "A"]
+    (tmp_path / "t.csv").write_text("id,herd\n" + "".join(f"a{n},{each}\n" for n, each in enumerate(levels)))
+    assert read_table(tmp_path / "t.csv", ["id"]).labels("herd").tolist() == levels
+
+
+def test_a_percent_sign_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("id;dry\na;30,2%\nb;31,5%\n")
+    with pytest.raises(gpkit.InputError, match="percent sign"):
+        read_table(tmp_path / "t.csv", ["id"]).numbers("dry")

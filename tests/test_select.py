@@ -190,7 +190,7 @@ RELATED = {"pedigree": PEDIGREE, "inbreeding_rate": 0.02}
         ({"index": None}, "Give their weights"),
         ({"index": "egs=1"}, "Did you mean 'eggs'"),
         ({"index": "eggs=nan"}, "one number for eggs"),
-        ({"index": "eggs=0,5"}, "no table has the trait '5'"),
+        ({"index": "eggs=0,5"}, "so write eggs=0.5"),
         ({"candidates": "generation=9"}, "leaves no individual. The individuals' generation has 0, 1"),
         ({"base_group": "line=B1"}, "--base-group has no individual with values in B2"),
         ({"population": "sex"}, "whose values do not compare"),

@@ -247,3 +247,13 @@ def test_groups_may_come_from_the_pedigree(herd):
     frame, options = herd.table.drop(columns="sire"), {"group": "sire", "kfold": 2, "bootstrap": 100}
     folds = gpkit.validate(**herd.options(frame, pedigree=herd.pedigree(), **options)).table("predictions")
     assert (folds.merge(herd.table, on="id").groupby("sire").fold.nunique() == 1).all()
+
+
+def test_a_holdout_says_that_earlier_records_of_its_individuals_are_lost(flock):
+    table = flock.table.dropna(subset="y")
+    earlier = table.assign(year=2002, y=table.y + np.random.default_rng(0).normal(size=len(table)))
+    options = flock.options(pd.concat([table, earlier]), holdout="year=2003", random="id", bootstrap=100)
+    held = (table.year == 2003).sum()
+    assert (
+        f"so {held} of the {held} lose other records" in gpkit.validate(**options).files[".log"].read_text()
+    )

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from gpkit.data.months import NAMED_DAY, with_english_month
 from gpkit.runtime.errors import InputError
 
 TIME_OF_DAY = re.compile(r"[ T][0-9]{1,2}:[0-9]{2}.*$")
 MARKS = re.compile(r"[-/.,\s]+|(?<=[0-9])(?=[a-z])|(?<=[a-z])(?=[0-9])")  # SAS writes 05MAR2024
 WORDS = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=[0-9])(st|nd|rd|th)\b|(?<=sep)t\b")
 WITH_POINTS = re.compile(r"[0-9]+\.")  # A date with points has its day first.
-DAY = re.compile(r"[0-9]{1,4}[-/. ]([0-9]{1,2}|[A-Za-z]{3,9})[-/. ][0-9]{1,4}")
+DAY = re.compile(r"[0-9]{1,4}[-/. ]([0-9]{1,2}|[^\W\d_]{3,9}\.?)[-/. ][0-9]{1,4}")
 IN_DIGITS = ("%Y %m %d", "%Y %m", "%m %Y")
 WITH_MONTH_NAME = (
     "%Y %b %d",
@@ -49,6 +50,8 @@ def years_of_days(cells: Sequence[str], where: str) -> list[int]:
     if not all(len(MARKS.split(cell.lower())) > 2 or (len(cell) == 8 and cell.isdigit()) for cell in cells):
         return []
     days = day_numbers(cells, where)
+    if None in days and (days.count(None) < len(days) / 10 or all(map(NAMED_DAY.fullmatch, cells))):
+        raise InputError(f"{where}: '{cells[days.index(None)]}' is no known date. Write dates as 2024-03-31.")
     return [] if None in days else [datetime.fromordinal(day).year for day in days if day]
 
 
@@ -71,7 +74,7 @@ def _style(cell: str) -> str:
 
 
 def _day(cell: str, order: tuple[str, ...]) -> int | None:
-    plain = MARKS.sub(" ", WORDS.sub("", TIME_OF_DAY.sub("", cell).lower())).strip()
+    plain = MARKS.sub(" ", WORDS.sub("", with_english_month(TIME_OF_DAY.sub("", cell)).lower())).strip()
     # strptime keeps only five compiled spellings, so trying more for each cell would be slow.
     spellings = WITH_MONTH_NAME if any(map(str.isalpha, plain)) else (*IN_DIGITS, *order)
     for spelling in ("%Y%m%d",) if plain.isdigit() and len(plain) == 8 else spellings:

@@ -28,6 +28,11 @@ def refuse_lower_ploidies(genotypes: Genotypes) -> None:
     else:
         expected = np.full(calls.animals, USUAL_SHARE * called.sum())
     if (lacking := (high == 0) & (expected >= FEWEST_EXPECTED)).any():
+        if calls.has_fractions and np.nanmax(calls.doses(slice(BLOCK_CALLS // calls.animals + 1))) <= 1:
+            raise InputError(
+                f"{genotypes.source} has only values from 0 to 1, which seem to be shares of the allele. "
+                f"Multiply them by {calls.ploidy}, to give its copies."
+            )
         who = f"for {some(genotypes.ids[lacking])}" if high.any() else "at all"
         remedy = "Leave them out with --remove" if high.any() else "Check the file and --ploidy"
         raise InputError(

@@ -44,6 +44,8 @@ ACCENTS = re.compile("[\u0300-\u036f]")
 UNREADABLE = re.compile(r"(?:[^\x00-\x7f]|\?)+")
 
 LEADING_ZEROS = re.compile(r"(?<![0-9])0+(?=[0-9])")
+GAP_IN_WORDS = re.compile(r"(?<=[^\W_]) ?[-_\u2010-\u2014] ?(?=[^\W_])")
+GAP_AT_NUMBER = re.compile(r"(?<=[^\W\d_]) (?=[0-9])|(?<=[0-9]) (?=[^\W\d_])")
 SHORT_WORDS = {"male": "m", "female": "f"}
 
 FEWEST_FOR_HABIT = 3
@@ -87,7 +89,7 @@ def plain(name: str) -> str:
 
 
 def level_key(label: str) -> str:
-    """A label's key, the same for Köln, koln and KÃ¶ln, for 01 and 1, and for M and Male.
+    """A label's key, the same for Köln, koln and KÃ¶ln, for 01 and 1, M and Male, and Farm-1 and farm1.
 
     Numbers such as -1 and 0.05 keep their spelling.
     """
@@ -96,7 +98,7 @@ def level_key(label: str) -> str:
             label = label.encode("cp1252").decode()
         bare = ACCENTS.sub("", unicodedata.normalize("NFKD", label))
         label = bare if bare.isascii() else label
-    key = _folded(label)
+    key = GAP_AT_NUMBER.sub("", GAP_IN_WORDS.sub(" ", " ".join(_folded(label).split())))
     return SHORT_WORDS.get(key) or (LEADING_ZEROS.sub("", key) if key.isalnum() else key)
 
 

@@ -229,6 +229,8 @@ def _are_answers(present: list[str], place: Integers) -> bool:
 
 def _no_number(cell: str, wrong: Flags, place: Integers) -> str:
     """The complaint about a cell. Only a word among numbers may be a code for a missing value."""
+    if cell.endswith("%") and is_number(cell[:-1].strip()):
+        return "is not a number, because of its percent sign. Save the column as plain numbers"
     if wrong.all() or (wrong.sum() > MOST_REPORTED and wrong[place[place >= 0]].mean() > 0.5):
         return (
             "is not a number. The column holds names: IDs belong in --id, a factor in --fixed, and a trait's "

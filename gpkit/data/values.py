@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -109,6 +110,9 @@ class BreedingValues:
                 f"{self.traits[0]}=1,{self.traits[1]}=0.5."
             )
         weights: dict[str, float] = {}
+        for before, term in pairwise(terms):
+            if term.isdecimal() and term not in self.traits and before[-1:].isdecimal():
+                raise InputError(f"--index separates its traits by commas, so write {before}.{term}.")
         for term in terms or self.traits:
             name, text = term.rsplit("=", 1) if "=" in term and term not in self.traits else (term, "1")
             trait = self.spelled(name.strip(), "--index")

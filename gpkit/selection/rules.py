@@ -52,7 +52,7 @@ class Rules:
             if times is not None:
                 holds = ORDERS.get(comparison, operator.eq)(times[:-1], times[-1])
             elif comparison in ORDERS:
-                raise InputError(f"{where}: {comparison} needs numbers or dates. {known}")
+                raise InputError(f"{where}: {comparison} needs numbers or dates such as 2024-03-31. {known}")
             else:
                 holds = texts(label.casefold() for label in labels) == plain_label(value).casefold()
             meets &= holds

@@ -200,7 +200,8 @@ def holdout(
         scored = texts(label.casefold() for label in labels) == value.casefold()
     else:
         raise InputError(
-            f"--holdout {rule}: {comparison} needs numbers or dates, and {column} has {_values(labels)}."
+            f"--holdout {rule}: {comparison} needs numbers or dates such as 2024-03-31, "
+            f"and {column} has {_values(labels)}."
         )
     rows, animal = _rows_and_animals(traits)
     held = _marked(animal[scored[rows]], animals)
@@ -222,6 +223,12 @@ def holdout(
             f"{recurring:,}",
             f"{held.sum():,}",
         )
+    elif recurring:
+        log.warning(
+            "Individuals are held out whole, so %s of the %s lose other records too, and %s records train. "
+            "To keep their earlier records, give --replay DATE with --dates COLUMN instead.",
+            f"{recurring:,}", f"{held.sum():,}", f"{training:,}",
+        )  # fmt: skip
     if unused := int((~scored[rows] if fold.rows_only else ~held[animal]).sum()) - training:
         log.info(
             "%s records are later than the holdout or have no %s, and do not train.", f"{unused:,}", column

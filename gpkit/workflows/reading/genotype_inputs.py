@@ -22,6 +22,7 @@ from gpkit.runtime.progress import log, step
 from gpkit.workflows.options.genotypes import BaseOptions, GenotypeOptions
 from gpkit.workflows.reading.ploidy import with_ploidy
 from gpkit.workflows.reading.renumbering import renumbered
+from gpkit.workflows.reading.value_tables import values_path
 from gpkit.workflows.run import Run
 
 
@@ -109,6 +110,10 @@ def _known(options: GenotypeOptions, earlier: Sequence[Genotypes]) -> Known:
         with suppress(InputError):
             table = read_table(path, [options.id or "id"], options.encoding)
             animals.update(table.text(table.id_column(options.id)))
+    for path in (path for path in map(values_path, getattr(options, "tables", ())) if path.is_file()):
+        with suppress(InputError):
+            table = read_table(path, ("gebv", "trait"))
+            animals.update(table.text(table.id_column()))
     for path in files("pedigree", "keep", "remove"):
         with suppress(InputError):
             animals.update(*read_lists(path, options.encoding))
