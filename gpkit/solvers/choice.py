@@ -22,7 +22,7 @@ TIE = 0.4  # seconds of one core, within which two solvers count as equally fast
 
 class Plan(NamedTuple):
     solver: Solver
-    cost: Cost  # with what the task holds meanwhile
+    cost: Cost  # including the memory that the task holds meanwhile
 
 
 class Job(NamedTuple):
@@ -55,7 +55,10 @@ def choose(model: MixedModel, task: Task) -> Plan:
 
 
 def jobs_of(models: Sequence[MixedModel], task: Task) -> list[Job]:
-    """Alike models get one solver. The results of each are held while the later ones are fitted."""
+    """A job for each model, with one solver for alike models.
+
+    The results of each are held while the later ones are fitted.
+    """
     task, chosen = replace(task, sharing=len(models)), dict[int, tuple[Task, Plan]]()
     for model in models:
         if id(model.shared) not in chosen:
@@ -96,7 +99,7 @@ def _plan(solver: Solver, model: MixedModel, task: Task) -> Plan:
 
 
 def _refuse_small_card(found: list[Plan]) -> None:
-    """A card that is too small for the exact solvers does not lead to an approximate one."""
+    """Refuse a graphics card that is too small for the exact solvers, rather than approximate."""
     if any(plan.cost.possible and not plan.solver.rank for plan in found):
         return
     if crowded := [plan for plan in found if plan.cost.card_memory and plan.cost.obstacle]:

@@ -1,4 +1,4 @@
-"""Any model, by the Cholesky factor of V, at a cost that is cubic in its rows after compression."""
+"""The solver for any model, by the Cholesky factor of V, at a cost cubic in the rows after compression."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -25,7 +25,7 @@ from gpkit.solvers.results import log_fit
 from gpkit.solvers.solution import Solution
 
 SEARCH_EVALUATIONS = 9
-SINGLE_RANGE = 30  # of V's diagonal over the residual variance, within which float32 serves
+SINGLE_RANGE = 30  # the ratio of V's diagonal to the residual variance, within which float32 serves
 
 
 def cost(model: MixedModel, task: Task) -> Cost:

@@ -22,7 +22,7 @@ from gpkit.runtime.budget import spans
 from gpkit.solvers import many_slots
 
 BAND_ENTRIES = 2**17
-FEW_COLUMNS = 64  # for more, a sparse matrix is multiplied as such
+FEW_COLUMNS = 64  # a sparse matrix with no more columns than this is multiplied as a dense one
 
 
 def traces_follow(model: MixedModel) -> bool:
@@ -83,7 +83,7 @@ class CholeskyWhitening:
 
     @cached_property
     def shared_factors(self) -> list[tuple[Matrix, Matrix]]:
-        """For each other independent term, the sparse factors Z (S (x) I) and Z' of its part of V."""
+        """The sparse factors Z (S (x) I) and Z' of each independent term that is not pointwise."""
         terms = ((term, s) for term, s in self.matrices if not term.relationship and not _is_pointwise(term))
         return [
             (term.incidence @ sparse.kron(s, sparse.eye_array(term.levels), "csr"), term.incidence.T)

@@ -33,7 +33,7 @@ from gpkit.solvers.solution import Solution
 NAME = "coefficient space, Cholesky"
 EVALUATIONS = 10
 BAND_ENTRIES = 2**17
-SPARSE_ENTRIES = 2e6  # of the individuals' blocks, a second, in an evaluation
+SPARSE_ENTRIES = 2e6  # the entries of the individuals' blocks that an evaluation handles in a second
 
 
 def cost(model: MixedModel, task: Task) -> Cost:
@@ -85,7 +85,7 @@ def solve(original: MixedModel, task: Task) -> Solution:
 
 
 class CurveWhitening:
-    """A at some variances. Each row of R has the `loadings` on the coefficients of one `level` of K."""
+    """The whitening A at some variances. Each row of R has `loadings` on one `level`'s coefficients."""
 
     def __init__(self, model: MixedModel, variances: Floats) -> None:
         self.model, (self.term,), matrices = model, model.related, model.matrices(variances)
@@ -156,7 +156,7 @@ def _level_sums(term: ScaledTerm, matrix: Matrix) -> Floats:
 
 
 class _Pev:
-    """A level's covariances with the records are H^-1 Q c for a short c, which L^-1 whitens."""
+    """The PEV of curves. A level's covariances with the records are H^-1 Q c; L^-1 whitens the short c."""
 
     def __init__(self, state: Factored, matrices: dict[ScaledTerm, Floats]) -> None:
         assert isinstance(state.whitening, CurveWhitening)

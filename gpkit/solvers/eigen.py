@@ -31,8 +31,8 @@ from gpkit.solvers.results import Results, is_listed, log_fit, user_coding
 from gpkit.solvers.solution import Solution
 
 EIGEN_PRODUCTS = 5  # times n^3, in the time of a decomposition
-EVALUATIONS = 8  # that a fit typically takes
-FEW_COLUMNS = 200  # of fixed effects and gaps, with which an evaluation is cheap
+EVALUATIONS = 8  # the evaluations of the likelihood that a fit typically takes
+FEW_COLUMNS = 200  # with fewer columns of fixed effects and gaps, an evaluation is cheap
 RATIOS = np.geomspace(1e-3, 1e3, 13)
 
 
@@ -160,7 +160,7 @@ class Rotation:
         return np.vstack([dense.times(self.vectors.T, trait) for trait in traits])
 
     def back(self, columns: Floats) -> Floats:
-        """The way back from `turned`."""
+        """Vectors in the eigenvectors, rotated back to the rows of the space: the inverse of `turned`."""
         traits = np.split(columns, len(self.space.residual.rows))
         return np.vstack([dense.times(self.vectors, trait) for trait in traits])[self._cells]
 
@@ -188,7 +188,7 @@ class Rotation:
 
     @cached_property
     def _shared(self) -> tuple[tuple[Link, ...], Basis]:
-        """All traits have the eigenvectors as their basis."""
+        """The links and the basis of the PEV factors, which all traits share: K's eigenvectors."""
         (term,), turn = self.space.random, self.vectors.T
         if term.reach is None:
             return (Link(term.name, self.level),), Basis.of(turn, self.loading)
@@ -205,7 +205,7 @@ class Rotation:
 
 
 class KroneckerWhitening:
-    """With T R T' = I and T S T' = diag(d), A is T followed by a division by the roots of l_i d + 1."""
+    """The whitening A: T, then a division by sqrt(l_i d + 1), where T R T' = I and T S T' = diag(d)."""
 
     def __init__(self, model: MixedModel, variances: Floats) -> None:
         self.model = model
@@ -230,7 +230,7 @@ class KroneckerWhitening:
     def traces(self, fixed_part: Callable[[], Floats]) -> Floats:
         fixed = fixed_part().reshape(*self.shrinkage.shape, -1).transpose(1, 0, 2)
         blocks = np.einsum("ks,ki,kt->ist", self.turn, self.shrinkage, self.turn)
-        blocks -= fixed @ fixed.transpose(0, 2, 1)  # now those of P, one for each eigenvalue
+        blocks -= fixed @ fixed.transpose(0, 2, 1)  # now the blocks of P, one for each eigenvalue
         term, residual = self.model.terms
         of_term = term.parameters_of(np.tensordot(self.values, blocks, 1))
         return np.concatenate([of_term, residual.parameters_of(blocks.sum(axis=0))])

@@ -119,7 +119,7 @@ def _blocks(genomic: Genomic, individuals: Integers) -> MarkerBlocks:
 def _genetic_variance(
     model: MixedModel, recorded: Integers, groups: Integers | None
 ) -> Callable[[Floats], float]:
-    """What gives the variance that, times G, leads one to expect the spread of these individuals' values."""
+    """A function from these individuals' values to the variance that, times G, expects their spread."""
     place = model.random.index(model.related[0])
     if groups is not None and (scale := scales_of(model, groups)[place]) > 0:
         grouped = np.flatnonzero(groups[recorded] != NO_GROUP)
@@ -186,7 +186,7 @@ class PosteriorResults(Results):
         return np.square(weights) * (variance - moments.variance)
 
     def pev(self, total: Sum) -> PevFactor:
-        """The basis is the draws' deviations from the posterior mean."""
+        """The PEV factor, whose basis is the draws' deviations from the posterior mean."""
         draws = self.posterior.draws
         scale = np.full(len(draws), self.term.norm / np.sqrt(len(draws)))
         basis = Basis((draws - self.posterior.effects.astype(np.float32),))
@@ -263,7 +263,10 @@ def _marker_weights(posterior: Posterior) -> Floats:
 def _with_group_means(
     genomic: Genomic, genetic: float, deviations: Floats, groups: Integers
 ) -> MeanCovariances:
-    """The covariance of the predictions is that of the true values, less that over the draws."""
+    """The covariances of the true values, and of the predictions, with their groups' means.
+
+    The covariance of the predictions is that of the true values, less that over the draws.
+    """
     true, predicted = np.full((2, len(groups)), np.nan)
     groups = groups[: len(genomic)]
     for span in spans(groups.max() + 1, GROUPS_AT_ONCE):

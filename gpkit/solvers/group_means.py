@@ -27,8 +27,8 @@ from gpkit.runtime.progress import step
 from gpkit.solvers.results import Results
 from gpkit.solvers.solution import Contrasts, MeanCovariances
 
-BATCH_ENTRIES = 2**20  # of the vectors that are multiplied at once
-TABLES = 8  # of that size, at most, are in memory together
+BATCH_ENTRIES = 2**20  # the entries of the vectors that are multiplied at once
+TABLES = 8  # the most tables of BATCH_ENTRIES that are in memory together
 
 
 def group_cost(model: MixedModel, task: Task, seconds_of_a_product: float) -> Cost:

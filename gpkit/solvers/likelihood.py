@@ -23,7 +23,7 @@ from gpkit.numerics.arrays import Floats
 
 
 class Whitening(Protocol):
-    """A at some variances, for the model's rows without the spare ones."""
+    """The whitening A at some variances, for the model's rows without the spare ones."""
 
     log_determinant: float  # of V
 

@@ -26,7 +26,7 @@ from gpkit.solvers.likelihood import Factored
 RELIABILITY_ERROR = 1e-4
 SERIES_ERROR = 1e-3  # in -2 log L
 FEWEST_PROBES = 128
-PROBES_FOR_VALUES = 3  # They serve only -2 log L, which such a fit does not report.
+PROBES_FOR_VALUES = 3  # These probes serve only -2 log L, which a fit for values alone does not report.
 ROWS_PER_PROBE = 8  # With more probes, a new factor would take hardly longer.
 ROWS_PER_FIXED_EFFECT = 100
 LARGEST_SHIFT = 0.03

@@ -63,7 +63,7 @@ class _Pev:
         return whitening
 
     def _reach(self, name: str, covariances: Floats) -> Matrix:
-        """Rows x a term's levels or features: what takes a column of its K to covariances with the rows."""
+        """The map from a column of a term's K to covariances with the rows, as rows x levels or features."""
         (term,) = (term for term in self.state().model.random if term.name == name)
         weighted = term.incidence @ sparse.kron(covariances[:, None], sparse.eye_array(term.levels), "csr")
         return weighted if term.reach is None else weighted @ term.reach

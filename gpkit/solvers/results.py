@@ -1,4 +1,4 @@
-"""From what any solver has found at the variances to a Solution in the user's units."""
+"""The conversion of any solver's results at the final variances to a Solution in the user's units."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from gpkit.runtime.progress import log
 from gpkit.solvers.record_effects import record_effects
 from gpkit.solvers.solution import Fitted, FixedEffects, RandomEffects, Solution, Solved
 
-# It gives the variances of the predictions of `weights` @ a term's effects, as rows of the weights x levels.
+# A function for the variances of the predictions of `weights` @ a term's effects: rows of weights x levels.
 Explained = Callable[[ScaledTerm, Floats], Floats]
 
 
@@ -34,7 +34,7 @@ def log_fit(model: MixedModel, method: str) -> None:
 
 
 def user_coding(model: MixedModel) -> Matrix:
-    """What takes the solver's fixed effects to the user's treatment coding."""
+    """The matrix that takes the solver's fixed effects to the user's treatment coding."""
     return sparse.block_diag([block.design.transform for block in model.blocks], "csr")
 
 
@@ -44,7 +44,7 @@ class Results:
 
     original: MixedModel  # before it was put on training levels
     model: MixedModel  # normalised, and not compressed
-    space: MixedModel  # the one whose rows `projected` has
+    space: MixedModel  # the model whose rows `projected` has
     outcome: Outcome
     minus2logl: float
     projected: Floats  # P y, as one column
@@ -71,7 +71,7 @@ class Results:
 
     @cached_property
     def related(self) -> Callable[[ScaledTerm], Floats]:
-        """What gives K Z'P y for a term, once."""
+        """A cached function from a term to its K Z'P y."""
         weights = self.weights
 
         @cache

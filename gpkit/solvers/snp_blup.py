@@ -176,7 +176,7 @@ class Design:
 
 @dataclass(frozen=True)
 class RightHandSides:
-    """All that the likelihood needs of y."""
+    """The sufficient statistics of y for the likelihood."""
 
     design: Design
     sums: Floats  # T'y
@@ -240,7 +240,10 @@ class Equations:
 
     @cached_property
     def point(self) -> Point:
-        """Each working variate V_k P y is T a + c y, so their products follow from T'T, T'y and y'y."""
+        """-2 log L with its gradient and average information.
+
+        Each working variate V_k P y is T a + c y, so their products follow from T'T, T'y and y'y.
+        """
         records, whole = self.records, self.design.products
         effects, of_y = np.zeros((len(whole), len(self.variances))), np.zeros(len(self.variances))
         for index, columns in enumerate(self.columns):

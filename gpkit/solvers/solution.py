@@ -73,7 +73,7 @@ class MeanCovariances(NamedTuple):
 
 
 class Contrasts(NamedTuple):
-    """By target, what the reliabilities of differences need."""
+    """Each target's covariances with the groups' means and the base, for reliabilities of differences."""
 
     within_groups: Mapping[Target, MeanCovariances] = {}
     against_base: Mapping[Target, BaseCovariances] = {}
@@ -101,7 +101,7 @@ class StructureChoice(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    responses: tuple[Fitted, ...]  # those with records
+    responses: tuple[Fitted, ...]  # the responses that have records
     fixed: Mapping[str, FixedEffects]  # by response, or by trait where its responses share them
     variances: Variances
     minus2logl: float
@@ -118,7 +118,7 @@ class Solution:
     left_out: Mapping[Target, Floats] = field(default_factory=dict)  # values without one's own records
     thetas: Mapping[str, Theta] = field(default_factory=dict)  # by term
     relationships: Mapping[Key, str] = field(default_factory=dict)  # the names that hold a rho or a trend
-    approximate: bool = False  # whether the reliabilities are
+    approximate: bool = False  # whether the reliabilities are approximate
     core: Relationship | None = None  # the animals that the predictors' approximations go through
     sampling: Mapping[str, object] = field(default_factory=dict)  # the errors of a solver that samples
     mean_covariances: Contrasts = field(default_factory=Contrasts)

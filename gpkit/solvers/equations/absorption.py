@@ -21,7 +21,7 @@ from gpkit.numerics.sparse_products import narrow, transposed_times
 from gpkit.runtime.budget import in_parallel, spans
 from gpkit.solvers.equations.system import Equations
 
-COLUMNS = 4  # are solved at a time, since each takes several vectors of all equations
+COLUMNS = 4  # the right-hand sides solved at a time, since each takes several vectors of all equations
 BAND_ENTRIES = 2**22
 
 

@@ -24,13 +24,13 @@ from gpkit.solvers.projection import ScanProjection
 from gpkit.solvers.results import Results, log_fit, user_coding
 from gpkit.solvers.solution import Solution
 
-WORTH_PRUNING = 0.7  # the share of the animals that REML needs
+WORTH_PRUNING = 0.7  # the pedigree is pruned for REML if that needs at most this share of the animals
 REML_EQUATIONS = 3_000_000
 CHEAP_OPERATIONS = 1e9
 CHEAP_EQUATIONS = 20_000
 EVALUATIONS = 7
 START_SECONDS = 0.5  # to load the compiled loops, which a pedigree has done already
-SPARSE_ENTRIES = 2.5e6  # of the factor or of W'W, a second, in an evaluation
+SPARSE_ENTRIES = 2.5e6  # the entries of the factor or of W'W that an evaluation handles in a second
 
 
 def equations_of(model: MixedModel, everybody: bool, with_covariates: bool = False) -> Equations:
@@ -177,7 +177,7 @@ def solution_at(original: MixedModel, outcome: Outcome, state: Factorised, task:
 def indirect_predictors(
     results: Results, state: AtVariances, approximate: Mapping[Target, PevFactor]
 ) -> dict[Target, Predictor]:
-    """Single-step predicts a new animal by its regression on the genotyped ones: cov(u, w) Omega^-1 w."""
+    """Single-step's predictors of a new animal, by regression on the genotyped: cov(u, w) Omega^-1 w."""
     equations = state.equations
     block = state.equations.genotyped
     (equation, row, animal) = state.equations.core

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from gpkit.solvers.propagation.reliabilities import Solving
 
 ROUGH = 1e-3  # the tolerance of the solutions for the reliabilities
-ITERATIONS = 300  # that a solution typically takes
+ITERATIONS = 300  # the iterations of conjugate gradients that a solution typically takes
 
 
 def cost(model: MixedModel, task: Task) -> Cost:

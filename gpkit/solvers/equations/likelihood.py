@@ -34,7 +34,7 @@ class AtVariances:
     weighted: Matrix  # R^-1 W
 
     def __init__(self, equations: Equations, model: MixedModel, variances: Floats) -> None:
-        """The model is normalised, and has the structure that the equations were made from."""
+        """`model` must be normalised, and have the structure that the equations were made from."""
         self.equations, self.model, self.variances = equations, model, variances
         *self.matrices, r = (s for _, s in model.matrices(variances))
         self.roots = equations.roots(self.matrices)
@@ -67,7 +67,7 @@ class AtVariances:
 
 class Iterated(AtVariances):
     def __init__(self, equations: Equations, model: MixedModel, variances: Floats) -> None:
-        """R^-1 W stays a product of its factors, which the model holds already."""
+        """Set up R^-1 W as a product of its factors, which the model holds already."""
         super().__init__(equations, model, variances)
         design = _operator(model.fixed) @ _operator(sparse.eye_array(model.fixed.shape[1], equations.size))
         for index, (term, root) in enumerate(zip(model.random, self.roots, strict=True)):
@@ -208,7 +208,10 @@ class Factorised(AtVariances):
         return members.T @ slope @ members
 
     def _residual_traces(self) -> Floats:
-        """The records of one class share many equations, so their products are summed before C^-1 is read."""
+        """tr(P dR/dS) for each entry of the residual's S, before the covariates are absorbed.
+
+        The records of one class share many equations, so their products are summed before C^-1 is read.
+        """
         residual, pairs = self.model.residual, self.equations.residual_pattern.tocoo()
         count, part = len(residual.rows), residual.slots[0].part
         cell = part[pairs.row] * count + part[pairs.col]
@@ -216,7 +219,7 @@ class Factorised(AtVariances):
         for number in np.unique(cell):
             first, second = (self.weighted[ends[cell == number]] for ends in (pairs.row, pairs.col))
             products = transposed_times(first, second).tocoo()
-            if number // count == number % count:  # they are symmetric
+            if number // count == number % count:  # the products are symmetric
                 products = sparse.triu(products)
                 products.data *= 2 - (products.row == products.col)
             else:

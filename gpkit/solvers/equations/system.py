@@ -69,7 +69,7 @@ class Equations:
     """The structure of Henderson's equations, which depends on neither y nor the variances."""
 
     def __init__(self, model: MixedModel, everybody: bool, with_covariates: bool) -> None:
-        """Covariates are dense columns of X, and a sparse factor is better off without them."""
+        """Number the equations. X's covariates are optional, since dense columns burden a sparse factor."""
         self.model, self.pools = model, list[Pool]()
         self.main = next((index for index, term in enumerate(model.random) if term.relationship), None)
         effect = None if self.main is None else model.random[self.main].effect
@@ -140,7 +140,7 @@ class Equations:
         return roots
 
     def to_effects(self, index: int, root: Floats) -> Any:
-        """What takes the unknowns to a term's effects u = L w, in the order of the columns of its Z."""
+        """The matrix that takes the unknowns to a term's effects u = L w, ordered as its Z's columns."""
         term, parts = self.model.random[index], []
         for pool in (pool for pool in self.pools if pool.term == index):
             equations, block = pool.equations(pool.levels), root[np.ix_(pool.rows, pool.rows)]
@@ -253,7 +253,10 @@ def _blocks(term: ScaledTerm) -> list[tuple[Integers, Integers]]:
 def _pedigree_pools(
     term: ScaledTerm, pedigree: Pedigreed, everybody: bool
 ) -> list[tuple[Integers, Integers]]:
-    """Lines are in one pool if a connected part of the pedigree has records of both."""
+    """Each pool's rows of S and animals.
+
+    Two lines are in one pool if a connected part of the pedigree has records of both.
+    """
     family, present = pedigree.numerator.families[pedigree.places], term.presence.tocoo()
     line = np.unique([row.level for row in term.rows], return_inverse=True)[1]
     of_records = family[present.col], line[present.row]

@@ -106,7 +106,10 @@ class Projection:
 
 
 def estimated(projection: Projection, estimation: Estimation[Any]) -> Outcome:
-    """The sampled -2 log L is too noisy to judge a short step, so the gradients are integrated instead."""
+    """The REML estimates, from sampled traces.
+
+    The sampled -2 log L is too noisy to judge a short step, so the gradients are integrated instead.
+    """
     model, parameters, table = estimation.model, estimation.parameters, projection.table
     lowest: list[reml.Point] = []
 

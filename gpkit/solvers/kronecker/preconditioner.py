@@ -21,8 +21,8 @@ from gpkit.numerics import dense
 from gpkit.numerics.arrays import Floats, Integers
 from gpkit.solvers.kronecker.table import Covariances, Table
 
-FEWEST_COMPONENTS, MOST_COMPONENTS = 4000, 10_000  # that are kept, if there are so many
-OF_AN_ENVIRONMENT = 200  # components, between those limits
+FEWEST_COMPONENTS, MOST_COMPONENTS = 4000, 10_000  # the components kept, if there are so many
+OF_AN_ENVIRONMENT = 200  # the components kept for each environment, between those limits
 WEAKEST = 1e-6  # a component's ratio of signal to noise, below which it is never kept
 HALVINGS, LARGEST_MULTIPLE = 30, 3
 
@@ -49,7 +49,7 @@ class Preconditioner:
     def __init__(
         self, table: Table, spectrum: Spectrum, covariances: Covariances, matched: bool = False
     ) -> None:
-        """If `matched`, the lines' rests are scaled so that V~ has the mean PEV of V."""
+        """Factorise V~'s equations. If `matched`, scale the lines' rests so that V~ has V's mean PEV."""
         self.table, self.spectrum, self.covariances = table, spectrum, covariances
         self.weights = 1 / covariances.residual
         self.precision = (table.cells.power(2).T @ self.weights).reshape(table.shape)  # Z'R^-1 Z
@@ -96,7 +96,7 @@ class Preconditioner:
         return total
 
     def _damping(self, line_covariance: Floats) -> Floats:
-        """For each line, what takes Z'R^-1 to Z'D^-1."""
+        """For each line, the matrix that takes Z'R^-1 to Z'D^-1."""
         return np.linalg.inv(np.eye(self.table.shape[1]) + self.precision[:, :, None] * line_covariance)
 
     def information(self, damping: Floats) -> Floats:

@@ -28,7 +28,7 @@ class Errors:
 
     @cached_property
     def root(self) -> Floats:
-        """Each effect's error is its row of this triangle times independent errors with a variance of 1."""
+        """A triangular root of C^-1: an effect's error is its row times independent errors of variance 1."""
         return dense.invert_lower(self.near.factor.astype(np.float32)).T
 
     def covariances(self, total: Sum) -> Floats:
@@ -68,12 +68,12 @@ class Errors:
 
     @cached_property
     def _basis(self) -> Basis:
-        """What takes a line's relationships with the training lines to its scores on the eigenvectors."""
+        """The map from a line's relationships with the training lines to its scores on the eigenvectors."""
         spectrum = self.near.spectrum
         return Basis.of(spectrum.vectors / np.sqrt(spectrum.values, dtype=np.float32)[:, None])
 
     def factor(self, total: Sum) -> PevFactor:
-        """What gives a target's reliability for a new line."""
+        """The PEV factor that gives a target's reliability for a new line."""
         near, weights = self.near, self._weights(total)
         signal = np.outer(near.mean_information, near.spectrum.values)
         shares = np.where(np.arange(signal.shape[1]) < near.ranks[:, None], 1, signal / (1 + signal))

@@ -29,7 +29,7 @@ class LineTerm(NamedTuple):
         return self._kept(self.spread @ s @ self.spread.T)
 
     def derivative(self, by_environments: Floats) -> Floats:
-        """From the derivatives by those covariances, the derivatives by S."""
+        """The derivatives by S, from the derivatives by the covariances between environments."""
         return self.spread.T @ self._kept(by_environments) @ self.spread
 
     def _kept(self, matrix: Floats) -> Floats:
@@ -71,7 +71,10 @@ def obstacle_of(model: MixedModel) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The lines are the related term's levels, followed by any entries without genotypes."""
+    """A trial as a table of lines by environments.
+
+    The lines are the related term's levels, followed by any entries without genotypes.
+    """
 
     model: MixedModel
 

@@ -32,7 +32,7 @@ PROBE_RECORDS = 600_000  # probes times records: the Monte Carlo error then hard
 MOST_PROBES = 8 * LANES - 1
 PROBE_TOLERANCE = 5e-3  # the sums that they enter have errors of about its square
 INFORMATION_TOLERANCE = 5e-2
-NEAR = 0.08  # of each variance
+NEAR = 0.08  # a preconditioner is kept while no variance has moved by more than this share
 # A last step is taken without another evaluation if it is under a standard error, which at this many
 # records is a small share of each variance. With fewer, it has to be shorter.
 STEADY_RECORDS = 80_000
@@ -48,7 +48,7 @@ class Projection:
         self._built_at: Floats | None = None
 
     def at(self, variances: Floats) -> "Projection":
-        """A preconditioner costs as much as ten iterations, so it is kept for variances near its own."""
+        """Move to these variances. A preconditioner costs ten iterations, so a nearby one is kept."""
         self._matrices = self.model.matrices(variances)
         self.s = dict(self._matrices)[self.model.related[0]]
         if self._built_at is None or not np.allclose(variances, self._built_at, NEAR, 0):
@@ -173,7 +173,7 @@ def by_moments(projection: Projection, variances: Floats, seed: int) -> Floats:
 
 
 def estimated(projection: Projection, start: Floats, iterations: int, seed: int) -> Estimated:
-    """The probes' random numbers are the same in each iteration, so that the gradient is smooth."""
+    """The REML estimates. Each iteration's probes have the same random numbers, for a smooth gradient."""
     model = projection.model
     tolerance = min(np.sqrt(model.size / STEADY_RECORDS), 1)
     found: list[SampledLikelihood] = []

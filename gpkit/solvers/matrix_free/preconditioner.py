@@ -200,7 +200,7 @@ class Preconditioner:
 
 
 def _fills_in(factors: list[Matrix]) -> bool:
-    """Crossed factors give dense equations for the levels of all but the widest."""
+    """Whether crossed factors fill in too much: the levels of all but the widest get dense equations."""
     widths = [factor.shape[1] for factor in factors]
     return bool(min(widths[-1], sum(widths) - max(widths)) > MOST_CROSSED)
 

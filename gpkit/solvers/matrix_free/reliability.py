@@ -45,7 +45,7 @@ class Reliabilities(NamedTuple):
 
 class Probing(NamedTuple):
     probes: Probes
-    covariances: Floats  # of each animal with them, less that of its rest with its own records
+    covariances: Floats  # of each animal with the probes, less that of its rest with its own records
 
 
 def reliabilities(projection: Projection, space: Workspace, weights: Floats) -> list[Reliabilities]:
@@ -180,7 +180,7 @@ def _errors_of_recorded(
 
 
 def _sample(known: Uncertainty, usable: Flags) -> tuple[Integers, Flags]:
-    """Animals with and without records alike, each from the worst predicted to the best.
+    """The calibration sample: animals with and without records, each from worst predicted to best.
 
     If few lack a record, some stand in with theirs hidden. The core's animals have no rest to calibrate.
     """

@@ -29,15 +29,15 @@ from gpkit.solvers.propagation.records import FLAT, Means, Nodes
 from gpkit.solvers.propagation.reliabilities import Genotyped, Solving, approximate_reliabilities, drift_of
 from gpkit.solvers.solution import Solution
 
-COLUMNS = 32  # of features at a time
-TOLERANCE = 1e-3  # of the estimates of the periods' means
+COLUMNS = 32  # the columns of features that are regressed at a time
+TOLERANCE = 1e-3  # the tolerance of the estimates of the periods' means
 
 
 class ParentsFirst(Workspace):
-    """Half of the core are the animals with the most offspring, whose values the sketch must hold whole."""
+    """A workspace with the most prolific parents as half its core, since the sketch must hold them whole."""
 
     def columns(self, animals: Integers) -> Floats:
-        """Only the products with Gw hold what the pedigree adds for poorly called animals."""
+        """These animals' columns of Gw. Only products with Gw hold what the pedigree adds for poor calls."""
         if not cast(Blended, self.relationship).tuned.missing.any():
             return super().columns(animals)
         return self.product.times(np.equal.outer(np.arange(len(self.relationship)), animals).astype(float))
@@ -119,7 +119,7 @@ def _solving(projection: Projection) -> Solving:
 def _among_genotyped(
     model: MixedModel, space: Workspace, known: Genotyped
 ) -> list[tuple[Floats, Reliabilities]]:
-    """GBLUP on Gw. The cost of its own means is exchanged for that of the real model's."""
+    """Reliabilities by GBLUP on Gw, with the cost of its own means exchanged for that of the real model's."""
     pseudo, means, variances = _pseudo_model(model, space, known)
     projection = Projection(pseudo, space.sketch).at(variances)
     drift = known.root.T @ drift_of(pseudo, variances, Means(means), _solving(projection))

@@ -1,4 +1,4 @@
-"""The matrix-free solver's cost, and its way in. It loads numba only for a model that it can serve."""
+"""The matrix-free solver's cost and entry point. It loads numba only for a model that it can serve."""
 
 import numpy as np
 

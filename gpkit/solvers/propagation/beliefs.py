@@ -107,7 +107,7 @@ class Beliefs:
         return np.array([self.errors @ direction @ direction for direction in directions]), np.array(of_means)
 
     def _renew(self, batches: list[Batch], with_means: bool) -> Floats | float:
-        """Renew these batches' messages. It gives their part of the covariance of the periods' means."""
+        """Renew these batches' messages, and return their part of the covariance of the periods' means."""
         found = products_in_parallel(lambda batch: self._inverted(batch, with_means), batches)
         for batch, (messages, _) in zip(batches, found, strict=True):
             for copies, message in zip(batch.copies, messages, strict=True):
@@ -116,7 +116,7 @@ class Beliefs:
         return sum(covariance for _, covariance in found)
 
     def _inverted(self, batch: Batch, with_means: bool) -> tuple[list[Floats], Floats | float]:
-        """Keep the PEV of a batch's animals, and give its new messages and its part of that covariance."""
+        """Keep the PEV of a batch's animals; return its messages and its part of the means' covariance."""
         priors = [self._known[copies.kind][copies.node] - copies.message for copies in batch.copies]
         entries = [copies.entries() for copies in batch.copies]
         added = np.concatenate([prior.ravel() for prior in priors]), tuple(np.hstack(entries))

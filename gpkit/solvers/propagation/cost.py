@@ -4,9 +4,9 @@ from gpkit.inference.task import Task
 from gpkit.model.mixed_model import MixedModel
 from gpkit.runtime.costs import Cost
 
-MOST_COVARIATES = 24  # any further ones are taken as known
+MOST_COVARIATES = 24  # the effects of any further covariates are taken as known
 BATCH_EQUATIONS = 15_000  # the animals times the rows of S, in the clusters that are factorised together
-EFFECTS = 1e5  # of animals that the propagation serves in a second; single-step takes it three times
+EFFECTS = 1e5  # the animals' effects that one propagation serves in a second; single-step runs three
 
 
 def propagation_cost(model: MixedModel, task: Task) -> Cost:

@@ -48,7 +48,7 @@ def by_cholesky(term: str, known: Genotyped) -> list[tuple[Floats, PevFactor]]:
 
 
 def _information(records: Records) -> Floats:
-    """D of the real records, with their other effects absorbed and the periods' means taken as known."""
+    """The real records' information D, with other effects absorbed and the periods' means taken as known."""
     genetic = records.genetic.design
     information = (genetic.T @ genetic).toarray()
     if not records.others:

@@ -34,7 +34,7 @@ SWEEPS = 4  # the counts are even, so that the last sweep goes down the generati
 FORWARD_SWEEPS = 10
 BACKWARD_SWEEPS = 6
 DAMPING = 0.8
-HALF_SIBS, FULL_SIBS = 0.04, 0.16  # typical squared correlations of their prediction errors
+HALF_SIBS, FULL_SIBS = 0.04, 0.16  # typical squared correlations of sibs' prediction errors
 OVERCOUNTED = 0.3  # the typical excess in what an ancestor gains from the pseudo-records of its descendants
 
 Kept = TypeVar("Kept")
@@ -51,12 +51,12 @@ class Genotyped(NamedTuple):
     directions: Floats  # targets x rows of S; each target's product with w has a variance of K_ii
 
 
-# It gives each target's reliabilities among the genotyped animals, and what `predict` needs for it.
+# A function for each target's reliabilities among the genotyped animals, and what `predict` needs for it.
 Genomics = Callable[[Genotyped], list[tuple[Floats, Kept]]]
 
 
 class Solving(NamedTuple):
-    """What a solver does for columns c and v, each with a row for every record."""
+    """A solver's operations on columns c and v, each with a row for every record."""
 
     estimators: Callable[[Floats], Floats]  # the records' weights in the best estimate of c'X b
     projected: Callable[[Floats], Floats]  # P v

@@ -1,4 +1,4 @@
-"""From the solution for the last round's pseudo-records to that of the categories."""
+"""The solution for the categories, from that for the last round's pseudo-records."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,11 +9,11 @@ from gpkit.inference.expectation_propagation import Propagated
 from gpkit.model.categories import Liability, Thresholds, expected_information, interval
 from gpkit.solvers.solution import Fitted, Solution
 
-ROUNDS = 10  # that a fit typically takes
+ROUNDS = 10  # the rounds of expectation propagation that a fit typically takes
 
 
 def with_thresholds(solution: Solution, found: Propagated[Any]) -> Solution:
-    """Each categorical record becomes its score, scaled so that its regression on the liability is 1.
+    """The solution with each categorical record as its score, scaled to a regression of 1 on the liability.
 
     Correlations and slopes can then take it as they take a measurement.
     """
