@@ -10,13 +10,13 @@ from gpkit.relationships.interface import Correlation, Relationship
 from gpkit.relationships.places import Places, spacing
 from gpkit.runtime.errors import InputError
 
-START = 0.3  # between neighbours
+START = 0.3  # the correlation between neighbours at which REML starts
 SMALLEST_STEP = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Autoregressive(Relationship):
-    """Each field has a rho of its own, and places in different fields are independent."""
+    """AR1 correlations between places, with a rho for each field. Different fields are independent."""
 
     names: Texts
     places: Floats  # each level's number

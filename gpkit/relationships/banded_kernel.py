@@ -46,7 +46,7 @@ class SinglePrecision(Stored):
 
 @dataclass(frozen=True, eq=False)
 class BandedKernel(Kernel):
-    """The same K as `Kernel`, for which its measure holds only the geometry."""
+    """A `Kernel` whose blocks are made tile by tile, since its measure holds only the geometry."""
 
     def matrix(self) -> Floats:
         return self._block(self.levels, None, self._centre)
@@ -89,7 +89,7 @@ class BandedKernel(Kernel):
         return Cost(selections + tiles, seconds + PASSES * rows * columns / ENTRIES)
 
     def preparation(self) -> Cost:
-        """The passes over all pairs give the means that centre K, and its scale."""
+        """The cost of the passes over all pairs that give the means that centre K, and its scale."""
         count = len(self.measure.group)
         return self.measure.cost + self.cost(count, count)
 
@@ -135,7 +135,7 @@ class BandedKernel(Kernel):
         tile -= half[columns.places].T[group[rows.places]]
 
     def _tiles(self, rows: Integers, columns: Integers | None) -> Iterator[tuple[Floats, Side, Side]]:
-        """The measure between base animals. Without `columns`, it is the lower tiles among the `rows`."""
+        """Tiles of the measure between base animals; without `columns`, the lower tiles among the `rows`."""
         geometry, measure = self.measure.found[0], FORMS[self.form].measure
 
         def sides(places: Integers) -> Iterator[Side]:

@@ -21,7 +21,7 @@ FEW_POPULATIONS = 8  # for more, gathering each one's animals is faster than a p
 
 @dataclass(frozen=True, eq=False)
 class Base:
-    """What the genotypes of any animal are centred and scaled by."""
+    """The allele frequencies and population means that centre and scale any animal's genotypes."""
 
     kind: str
     markers: Markers  # all those of the run

@@ -77,7 +77,7 @@ class Layout:
         return spline_features(self.places, self.segments)
 
     def spread(self, axis: int, table: Floats, first: Integers, second: Integers) -> Floats:
-        """A table between the strips of an axis, as one between these plots."""
+        """A table between the strips of an axis, expanded to a table between these plots."""
         strip = self.axes[axis][1]
         return table.take(strip[second], axis=1)[strip[first]]
 

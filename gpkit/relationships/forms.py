@@ -34,7 +34,7 @@ class Form:
     settings: tuple[str, ...] = ("theta",)
     # The theta under which a measure of this size is one range apart. None where REML cannot tell theta.
     theta_for: Callable[[float], float] | None = None
-    limit: str = ""  # what it becomes as its range grows
+    limit: str = ""  # what the kernel becomes as its range grows
     largest_theta: float = np.inf
     always_valid: bool = True  # positive semi-definite, once it is centred
     # For a kernel that is linear in the markers: its multiple of W W', given the divisor of G.

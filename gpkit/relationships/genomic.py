@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 WELL_CALLED = 0.9  # an animal with this share of the most calls in its population counts as complete
 NAME_BYTES = 100  # of a marker's name, position and alleles
 CACHED_MARKERS = 2**13
-FEW_COLUMNS = 64  # a sparse matrix with more is multiplied as such
+FEW_COLUMNS = 64  # a sparse matrix with no more columns than this is multiplied as a dense one
 FEWEST_HETEROZYGOTES = 0.01
 
 
@@ -98,7 +98,7 @@ class Genomic(Relationship):
         return Cost(memory, seconds)
 
     def reading(self) -> Cost:
-        """What the genotypes have taken by the time that they are read, filtered and coded."""
+        """The time and memory of reading, filtering and coding the genotypes."""
         calls = self.coded.calls
         seconds = calls.animals * calls.markers / costs.CALLS_READ
         # Each population has its own means, and each animal a product with them.

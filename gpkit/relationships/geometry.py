@@ -1,4 +1,4 @@
-"""Where the base animals lie, and other animals relative to them: what every kernel is a function of."""
+"""The products and distances between any animals and the base animals, of which kernels are functions."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -42,7 +42,7 @@ class Geometry:
         return self.from_products(products, squares, measure), with_itself
 
     def select(self, places: Integers) -> "Geometry":
-        """Where some of the anchors lie, for `measured_with`."""
+        """The geometry of some of the anchors, for `measured_with`."""
         components = self.components and self.components._replace(scores=self.components.scores[places])
         return Geometry(self.anchors.select(places), self.squares[places], components)
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class GroupShares(Relationship):
-    """The stored levels are the groups, and a new animal's relationships with them are its row of Q."""
+    """Unknown-parent groups as stored levels. A new animal's relationships with them are its row of Q."""
 
     numerator: NumeratorRelationship
     shares: Floats  # levels x groups

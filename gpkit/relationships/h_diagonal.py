@@ -8,7 +8,7 @@ from gpkit.relationships.single_step import GenotypedBlock
 from gpkit.runtime.budget import in_parallel, spans
 
 DIRECTIONS = 32
-COLUMNS = 8  # of all animals at a time
+COLUMNS = 8  # the vectors over all animals that are multiplied at a time
 BAND = 512  # columns of Gw
 
 

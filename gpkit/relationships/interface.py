@@ -87,7 +87,7 @@ class Relationship(ABC):
     def __len__(self) -> int: ...
 
     def __bool__(self) -> bool:
-        """A relationship among no levels is still a relationship."""
+        """Always true, even for a relationship among no levels."""
         return True
 
     @abstractmethod
@@ -110,7 +110,7 @@ class Relationship(ABC):
         return self.cross(self)
 
     def placed_cross(self, other: Self) -> Floats:
-        """The same block as `cross`, on the run's graphics card if it has one."""
+        """The block that `cross` gives, on the run's graphics card if it has one."""
         return card.placed(self.cross(other))
 
     def placed_matrix(self) -> Floats:
@@ -127,22 +127,22 @@ class Relationship(ABC):
         return self.placed_matrix()
 
     def formed(self) -> "Relationship":
-        """The same relationship with its matrix in memory, for work that reads it many times."""
+        """This relationship with its matrix in memory, for work that reads it many times."""
         from gpkit.relationships.stored import Stored
 
         return Stored(self.placed_matrix(), np.arange(len(self)), self.populations(), self.name)
 
     @property
     def formed_entry_bytes(self) -> int:
-        """What each entry of that matrix takes."""
+        """The bytes of each entry of the matrix that `formed` holds."""
         return 8
 
     def cost(self, rows: int, columns: int) -> Cost:
-        """What a block of this size takes, beside the block itself."""
+        """The time and memory to make a block of this size, beside the block itself."""
         return Cost(0, rows * columns / ENTRIES)
 
     def preparation(self) -> Cost:
-        """What is built once, before any block, and then stays in memory."""
+        """The cost of what is built once, before any block, and then stays in memory."""
         return Cost()
 
     # Products
@@ -170,21 +170,21 @@ class Relationship(ABC):
 
     @property
     def codes(self) -> Integers | None:
-        """If K is 1 between levels with the same code and else 0, these codes."""
+        """The levels' codes, if K is 1 between levels with the same code and else 0."""
         return None
 
     @property
     def features(self) -> "Genomic | None":
-        """If K = F F' for the markers' codes F, what gives F and its products."""
+        """The genotypes that give the markers' codes F and their products, if K = F F'."""
         return None
 
     @property
     def descent(self) -> "Pedigreed | None":
-        """If K has a sparse inverse by a pedigree, what gives that."""
+        """The pedigree relationship that gives K's sparse inverse, if K has one."""
         return None
 
     def marker_effects(self, weights: Floats) -> Floats | None:
-        """If the values K @ weights are sums of effects of the run's markers, those of one allele copy."""
+        """The effects of one allele copy at the run's markers, if K @ weights is a sum of such effects."""
         return None
 
     # A parameter of its own
@@ -231,12 +231,12 @@ class Relationship(ABC):
 
     @property
     def pedigree(self) -> Pedigree | None:
-        """The pedigree that it rests on, if any."""
+        """The pedigree that K rests on, if any."""
         return None
 
     @property
     def metafounders(self) -> "Metafounders | None":
-        """The metafounders of that pedigree, if any."""
+        """The metafounders of K's pedigree, if any."""
         return None
 
     def for_storage(self) -> "Relationship | None":

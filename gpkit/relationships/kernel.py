@@ -34,7 +34,7 @@ FIT_BYTES = 26  # for each pair of animals, what K and a fit of all of them take
 
 
 def halves(means: Floats, group: Integers) -> Floats:
-    """From each base animal's m, the h with centred K(i, j) = K(i, j) - h_b(i) - h_a(j)."""
+    """The h with centred K(i, j) = K(i, j) - h_b(i) - h_a(j), from each base animal's m."""
     return means - (averaging(group, means.shape[1]).T @ means)[group] / 2
 
 
@@ -68,7 +68,7 @@ class Measure:
     find: Callable[[], tuple[Geometry, Floats]]
     anchors: Genomic
     group: Integers
-    cost: Cost  # of finding them, with all that is held beside them
+    cost: Cost  # of finding the products or distances, with all that is held beside them
 
     @cached_property
     def found(self) -> tuple[Geometry, Floats]:

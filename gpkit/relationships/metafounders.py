@@ -19,7 +19,7 @@ from gpkit.runtime.budget import require_memory
 if TYPE_CHECKING:
     from gpkit.relationships.genomic import Genomic
 
-PREFIX = "metafounder:"  # it keeps the ID of a metafounder apart from those of individuals
+PREFIX = "metafounder:"  # keeps the ID of a metafounder apart from those of individuals
 LEAST_VARIANCE = 2.0**-20  # a metafounder's entry in D, and the floor under Gamma's eigenvalues
 MOST_METAFOUNDERS = 500
 
@@ -110,6 +110,6 @@ def mean_at_half(genomic: "Genomic") -> float:
 
 
 def scale_at_half(genomic: "Genomic") -> float:
-    """What takes G from the divisor of its own frequencies to that of frequencies of 0.5."""
+    """The factor that takes G from the divisor of its own frequencies to that of frequencies of 0.5."""
     base = genomic.base
     return base.divisor / replace(base, frequency=np.full(len(base.frequency), 0.5)).divisor

@@ -131,7 +131,7 @@ class NumeratorRelationship:
         loops.relate(parents, self.mendelian, vectors)
         if (
             self.metafounders
-        ):  # Their rows now hold their floor times Q' vectors. A second pass gives Q Gamma.
+        ):  # The metafounders' rows now hold their floor times Q' vectors. A second pass gives Q Gamma.
             of_groups = np.zeros(vectors.shape)
             of_groups[self._nodes] = self.metafounders.beyond_floor @ vectors[self._nodes] / LEAST_VARIANCE**2
             loops.relate(parents, self.mendelian, of_groups)

@@ -21,7 +21,7 @@ from gpkit.runtime.progress import step
 if TYPE_CHECKING:
     from gpkit.relationships.relations import Relations
 
-EXACT_EQUATIONS = 300_000  # beyond these, or beyond these operations, reliabilities are approximate
+EXACT_EQUATIONS = 300_000  # beyond so many equations, or EXACT_OPERATIONS, reliabilities are approximate
 EXACT_OPERATIONS = 8e12
 BAND_ENTRIES = 2**22
 

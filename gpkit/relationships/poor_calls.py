@@ -42,7 +42,7 @@ def _called(genomic: Genomic) -> Integers:
 
 @dataclass(frozen=True, eq=False)
 class Completion:
-    """What completes T among the genotyped animals of a fit, and between new animals and them."""
+    """The completion of T for poor calls, among a fit's genotyped animals and between new ones and them."""
 
     tuned: Tuned
     numerator: NumeratorRelationship

@@ -18,7 +18,7 @@ from gpkit.relationships.metafounders import Metafounders
 from gpkit.runtime.errors import InputError
 from gpkit.runtime.progress import log, step
 
-if TYPE_CHECKING:  # it loads numba
+if TYPE_CHECKING:  # pedigreed.py loads numba
     from gpkit.relationships.pedigreed import Pedigreed
 
 Settings = tuple[tuple[str, Any], ...]  # a relationship's settings, each with its name

@@ -30,7 +30,7 @@ from gpkit.runtime.progress import log, step
 if TYPE_CHECKING:
     from gpkit.relationships.relations import Relations
 
-MEANS_APART = 0.1  # of G and A22, beyond which a given Gamma is doubted
+MEANS_APART = 0.1  # the gap between the means of G and A22, beyond which a given Gamma is doubted
 
 
 @dataclass(frozen=True, eq=False)
