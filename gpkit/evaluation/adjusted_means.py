@@ -38,7 +38,7 @@ class Estimates(NamedTuple):
     """A value for each entry, or NaN."""
 
     values: Floats
-    variances: Floats  # of their errors
+    variances: Floats  # the values' error variances
 
 
 def with_checks(trial: Trial, is_check: Flags) -> Trial:
@@ -54,7 +54,7 @@ def with_checks(trial: Trial, is_check: Flags) -> Trial:
 
 @dataclass(frozen=True, eq=False)
 class FirstStage:
-    """A trial at its variances. Those are of its scaled records, and the results in the trait's own unit."""
+    """A trial at the variances of its scaled records. The results are in the trait's own unit."""
 
     trial: Trial
     is_check: Flags  # for each record
@@ -113,7 +113,7 @@ class FirstStage:
         return float(1 - of_differences / (2 * self._genetic)) if self._genetic else 0.0
 
     def blues(self) -> Estimates:
-        """There are none if the fixed effects are confounded with the entries."""
+        """The entries' BLUEs, or NaN if the fixed effects are confounded with the entries."""
         design = np.hstack([self._z.toarray(), self._centred_fixed])
         if not dense.independent_columns(design.T @ design).all():
             return Estimates(*np.full((2, len(self.entries)), np.nan))
@@ -123,7 +123,7 @@ class FirstStage:
         return Estimates(values, self._unit**2 * covariance.diagonal())
 
     def means(self) -> Estimates:
-        """An entry that is alone in a level of a fixed effect has none."""
+        """The entries' adjusted means (deregressed BLUPs); NaN for one alone in a fixed effect's level."""
         v = self._covariance() + DIFFUSE * self._plots.parts[ENTRY] * self.is_check
         p, y = projection(v, self._centred_fixed)[0], self.trial.observations.y
         mean = p.sum(axis=0) @ y / p.sum()

@@ -93,7 +93,7 @@ class _Prediction:
         }
 
     def values(self) -> Values:
-        """Individuals at training levels are read from the matrices that the fits have formed."""
+        """Every individual's values. Those at training levels come from the matrices that the fits formed."""
         trained = _in_all(self.places, self.count)
         if any(predictor.in_features for predictor in self.predictors):
             trained[:] = False  # a fit on the markers has formed no matrix

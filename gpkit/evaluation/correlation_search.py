@@ -27,9 +27,9 @@ from gpkit.runtime.progress import step
 from gpkit.solvers.cholesky import factored
 from gpkit.solvers.solution import Solution
 
-LARGEST = 0.9999  # between neighbours
+LARGEST = 0.9999  # the largest correlation between neighbours
 STALL = 0.01  # as both rho near 1, a trend becomes the mean, and any variance fits
-LEAST_INFORMATION = 1e-3  # of a term without variance, whose rho the records do not tell
+LEAST_INFORMATION = 1e-3  # on the rho of a term without variance, which the records do not tell
 
 
 class Found(NamedTuple):

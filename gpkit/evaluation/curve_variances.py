@@ -19,7 +19,7 @@ from gpkit.numerics.arrays import Floats, Integers
 
 @dataclass(frozen=True)
 class CurveVariances:
-    """One trait's variances along its curves. A `weights` says how often each estimate enters a variance."""
+    """One trait's variances along its curves. Weights say how often each estimate enters a variance."""
 
     variances: Variances
     records: Observations

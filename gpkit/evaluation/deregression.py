@@ -33,8 +33,8 @@ class Deregressed(NamedTuple):
 
 class Ceiling(NamedTuple):
     information: Floats  # each individual's highest z
-    mendelian: Floats  # its m, with inbreeding
-    variance: Floats  # of its value around those of its metafounders, in the trait's units
+    mendelian: Floats  # each individual's m, with inbreeding
+    variance: Floats  # of each individual's value around its metafounders' values, in the trait's units
     scale: float  # the genetic variance that h2 counts, in units of its estimate
 
 
@@ -45,7 +45,10 @@ def deregressed(
     their_reliability: Floats,
     ceiling: Ceiling | None = None,
 ) -> Deregressed:
-    """The parents' values and reliabilities are individuals x 2, with NaN where a parent has none."""
+    """Each individual's parent average and deregressed value, with their reliabilities.
+
+    The parents' values and reliabilities are individuals x 2, with NaN where a parent has none.
+    """
     known = ~np.isnan(of_parents)
     average = np.where(known, of_parents, 0).sum(axis=1) / 2
     average_reliability = np.where(known, their_reliability, 0).sum(axis=1) / 4

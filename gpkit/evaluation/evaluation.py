@@ -26,7 +26,7 @@ from gpkit.solvers.solution import Solution
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """An evaluation holds the solutions that have the same relationships."""
+    """The solutions of a model that have the same relationships, joined to the run's individuals."""
 
     spec: ModelSpec
     models: list[MixedModel]
@@ -36,7 +36,7 @@ class Evaluation:
     offsets: Mapping[Target, Floats]  # what major genes and groups of unknown parents add to the values
     major_genes: MajorGenes
     gene_effects: Mapping[Target, GeneEffects]
-    group_effects: Mapping[Target, Floats]  # those of the groups of unknown parents
+    group_effects: Mapping[Target, Floats]  # the effects of the groups of unknown parents
 
     @property
     def targets(self) -> list[Target]:

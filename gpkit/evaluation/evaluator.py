@@ -230,13 +230,13 @@ class Evaluator:
 
     @property
     def planned_models(self) -> list[MixedModel]:
-        """The models as they are fitted. Those with a theta each share nothing."""
+        """The models as they are fitted. Models that each estimate a theta share nothing."""
         if not self._lacks_theta:
             return self.models
         return [replace(model, alike=1, shared={}) for model in self.models]
 
     def search_cost(self) -> Cost:
-        """What the searches for thetas take before the fits."""
+        """The time and memory of the searches for thetas, which precede the fits."""
         if self.given or not self._lacks_theta:
             return Cost()
         with muted():

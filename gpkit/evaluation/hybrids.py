@@ -1,4 +1,4 @@
-"""From an evaluation of hybrids to the model that predicts any cross of any lines."""
+"""The model that predicts any cross of any lines, built from an evaluation of hybrids."""
 
 import numpy as np
 

@@ -33,7 +33,10 @@ class MajorGenes:
 
     @classmethod
     def of(cls, spec: ModelSpec, relations: Relations, columns: Columns) -> "MajorGenes":
-        """A count without a call comes from a gene test, or else from relatives (Gengler et al. 2007)."""
+        """The model's major genes, with every individual's counts.
+
+        A count without a call comes from a gene test, or else from relatives (Gengler et al. 2007).
+        """
         names, individuals = spec.markers(spec.traits), len(columns.ids)
         population = np.zeros(individuals, np.intp)
         if not names:
@@ -86,7 +89,7 @@ class MajorGenes:
         }
 
     def _effects_on(self, target: Target, solution: Solution) -> GeneEffects:
-        """A value over several environments takes the mean of their effects."""
+        """The genes' effects on a target. A value over several environments takes their mean effects."""
         responses = (response.observations for response in solution.responses)
         names = [records.name for records in responses if records.trait == target.trait]
         names = [target.response] if target.response in names else names

@@ -14,7 +14,7 @@ from gpkit.relationships.interface import Relationship
 
 
 def marker_effects(evaluation: Evaluation) -> dict[Target, Floats]:
-    """The effects of one allele copy on the breeding values. There are none unless those are their sums."""
+    """Each target's effects of one allele copy; empty unless the breeding values are sums of such effects."""
     predictors = {
         target: found for target, found in evaluation.predictors.items() if target.has_marker_effects
     }
@@ -54,7 +54,7 @@ def stored_relationships(evaluation: Evaluation) -> dict[str, Relationship] | No
         if solution.core:
             stored[CORE] = solution.core
     if evaluation.group_effects:
-        from gpkit.relationships.group_shares import GroupShares  # it loads numba
+        from gpkit.relationships.group_shares import GroupShares  # imported here, since it loads numba
 
         pedigrees = (effect.relationship.descent for effect in evaluation.effects.values())
         stored[UNKNOWN_PARENTS] = GroupShares.of(next(filter(None, pedigrees)).numerator)

@@ -17,7 +17,7 @@ from gpkit.runtime.errors import some
 from gpkit.runtime.progress import log
 from gpkit.solvers.solution import Solution
 
-FEWEST_DESCENDANTS = 10  # with records; a group with fewer draws a warning
+FEWEST_DESCENDANTS = 10  # a group with fewer recorded descendants draws a warning
 
 
 def with_group_covariates(trait: Observations, shares: Mapping[str, Floats]) -> Observations:

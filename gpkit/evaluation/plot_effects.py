@@ -19,7 +19,7 @@ from gpkit.solvers.cholesky_whitening import CholeskyWhitening
 from gpkit.solvers.solution import FixedEffects, Solution
 
 FALSE_ALARMS = 0.05  # the chance that a sound trial has any doubtful plot
-MOST_RECORDS = 12_000  # of a model whose V is factorised once more, for its plots
+MOST_RECORDS = 12_000  # the most records for which V is factorised once more, for the plots' effects
 
 
 class PlotEffects(NamedTuple):

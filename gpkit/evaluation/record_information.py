@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def ceiling_of(solution: Solution, evaluation: Evaluation) -> Ceiling | None:
-    """There is none where markers, other traits or second effects tell of an individual too."""
+    """The ceiling on each individual's z; None if markers, other traits or second effects inform it too."""
     spec, variances = evaluation.spec, solution.variances
     is_plain = len(solution.responses) == 1 and all(each.is_variance for each in variances.components)
     if not is_plain or spec.on_markers or spec.written_residual or solution.liabilities:

@@ -33,7 +33,7 @@ SWEEPS = 6  # the most rounds over several thetas
 SETTLED = 0.01  # a round that lowers -2 log L by less is the last
 MOST_SEARCHED = 10_000  # Where more individuals have records, theta is estimated on so many of them.
 LEAST_RESIDUAL = 0.1  # A fit with a smaller share of residual variance gets a wider kernel.
-FEWEST_SHARING = 4  # From so many traits with the same records on, their searches keep to one lattice.
+FEWEST_SHARING = 4  # The searches of at least so many traits with the same records keep to one lattice.
 
 
 class Found(NamedTuple):
@@ -148,7 +148,7 @@ def _searching(task: Task) -> Task:
 
 
 def _searched(models: list[MixedModel], task: Task) -> list[Found]:
-    """Several thetas are searched one at a time, until the likelihood stays as it is."""
+    """Each model's best thetas. Several are searched one at a time, until the likelihood settles."""
     searches = {term.name: term.random_effect.relationship.theta_search() for term in _lacking(models[0])}
     if len(searches) == 1:
         ((name, search),) = searches.items()
@@ -199,7 +199,7 @@ class _Profile:
         return None
 
     def depth(self, narrowness: float) -> int:
-        """0 for a point of the grid, and else its turn in the refinement."""
+        """A point's depth in the search: 0 on the grid, and else its turn in the refinement."""
         return 0 if narrowness in theta.GRID else 1 + sum(point not in theta.GRID for point in self.fits)
 
     def nearest(self, narrowness: float) -> Solution | None:

@@ -28,8 +28,8 @@ LARGEST_WHOLE = 800  # plots; the models of a larger field are compared on its t
 LARGEST_TILE = 400
 FEWEST_CONTRASTS = 20  # a smaller trial cannot tell a trend from chance
 CHOICE_TOLERANCE = 0.03  # the step at which a candidate's REML stops, in standard errors
-MARGIN = 2  # of AIC, by which a trend must win, since several models have a chance against none
-FIRST_SHARE = 0.1  # of the variance, at which a new part starts
+MARGIN = 2  # the AIC by which a trend must win, since several models have a chance against none
+FIRST_SHARE = 0.1  # the share of the variance at which a new part starts
 
 
 class Choice(NamedTuple):

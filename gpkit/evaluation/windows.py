@@ -16,7 +16,7 @@ from gpkit.runtime.budget import in_parallel, serial_libraries, spans
 from gpkit.solvers.solution import MarkerPosterior
 
 LARGE_SHARE = 0.01
-UNPLACED_MARKERS = 20  # in a window, where markers are not on the map
+UNPLACED_MARKERS = 20  # the markers in a window, where markers are not on the map
 MOST_INDIVIDUALS = 2048  # an even sample of so many gives the markers' covariances
 CHUNK_MARKERS = 2048
 
