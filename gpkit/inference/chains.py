@@ -18,9 +18,9 @@ from gpkit.runtime.budget import in_parallel
 from gpkit.runtime.errors import ChainsDisagree
 from gpkit.runtime.progress import step
 
-LARGEST_ERROR = 0.1  # of the breeding values, as a share of their posterior standard deviation
-OF_SPREAD = 0.07  # It must also be below this share of the values' spread,
-LEAST_ERROR = 0.03  # unless that asks for less than this.
+LARGEST_ERROR = 0.1  # the values' Monte Carlo error, as a share of their posterior standard deviation
+OF_SPREAD = 0.07  # The Monte Carlo error must also be below this share of the values' spread.
+LEAST_ERROR = 0.03  # The limit that OF_SPREAD sets on the Monte Carlo error is never below this.
 LARGEST_R_HAT = 1.1
 BURN_INS = 0.25, 0.5  # the shares of a chain that may be left out, in the order in which they are tried
 MONITORED = 200  # individuals
@@ -72,11 +72,11 @@ class Posterior:
 
 @dataclass
 class _History:
-    """What is kept of a chain, each by the sweep that it starts at."""
+    """A chain's traces, with its sums and draws keyed by the sweep at which each starts."""
 
     chain: Chain
     trace: list[Floats] = field(default_factory=list)  # the variances and monitored values of every sweep
-    shares: list[Floats] = field(default_factory=list)  # those of the classes, likewise
+    shares: list[Floats] = field(default_factory=list)  # the classes' shares in every sweep
     sums: dict[int, list[Floats]] = field(default_factory=dict)  # over each stage
     draws: dict[int, Floats] = field(default_factory=dict)
 
@@ -86,7 +86,7 @@ class _History:
 
 
 def fewest_sweeps(individuals: int, markers: int, with_draws: bool) -> int:
-    """A small job gets more sweeps than its values need. They are cheap, and steady its reliabilities."""
+    """The fewest sweeps of a chain. A small job gets extra, cheap ones, which steady its reliabilities."""
     if not with_draws:
         return FEWEST_SWEEPS
     return int(np.clip(SMALL_JOB_CALLS / (individuals * markers), FEWEST_SWEEPS, SWEEPS_OF_SMALL_JOBS))
@@ -107,7 +107,7 @@ class Sampler:
     with_draws: bool
 
     def posterior(self, chains: int, limit: int, seed: int) -> Posterior:
-        """Raises ChainsDisagree if they still do after `limit` sweeps."""
+        """The posterior once the chains agree. Raises ChainsDisagree if they do not after `limit` sweeps."""
         design = self.design
         # The threads share these, so they are made first.
         design.crossed, design.regression, design.other_products, design.transposed  # noqa: B018

@@ -41,13 +41,13 @@ LARGE_TOLERANCE = 3e-3
 ROUGH_TOLERANCE = 2e-2
 PATIENCE = 50  # the rounds after which the likelihood is taken as flat, and the rough tolerance serves
 WIDEST = 1e4  # the variance of a liability's weak prior, for covariates that separate the categories
-LARGEST_VARIANCE = 20  # of the random terms together. A residual of 1 is next to nothing beside it
+LARGEST_VARIANCE = 20  # the cap on the random terms' summed variance, beside which a residual of 1 is slight
 SEPARATED = 12  # a typical liability so far from the first threshold shows that nothing is left to chance
-LARGEST_FALL = 0.5  # of the residual variance, in one step
+LARGEST_FALL = 0.5  # the largest change of the residual variance in one step
 APPROACH = 0.8  # the share of a long step to a boundary that is taken, since it often overshoots
 START = 0.25  # the random terms' variance at the start
 HELD = 1e9  # the information that holds a residual variance at 1, as a multiple of its own
-STIFF = 1e5  # the same for a margin that is held at 0
+STIFF = 1e5  # the information that holds a margin at 0, as a multiple of the residual variance's
 
 
 class Gaussian(Protocol):
@@ -118,7 +118,7 @@ class Categorical:
         return self._matched(cuts - cuts[0], cavity)
 
     def cavity(self, state: Gaussian, sites: Sites) -> Cavity:
-        """A record that its own fixed effect absorbs has only the weak prior."""
+        """Each liability's cavity. A record that its own fixed effect absorbs has only the weak prior."""
         diagonal = np.maximum(state.projection_diagonal[self.rows], 1 / (sites.errors + WIDEST))
         mean = sites.records - state.projected_y[self.rows, 0] / diagonal
         if np.median(np.abs(mean)) > SEPARATED + sites.cuts[-1]:
@@ -203,7 +203,7 @@ class Units:
         self.residuals = np.array([np.flatnonzero(is_residual & (row == 2))[0] for row in self.powers])
         on_diagonal = np.array([component.is_variance for component in model.components])
         self._summed = (self.powers == 2) & on_diagonal & ~is_residual
-        # Traits x entries: what gives each residual variance's margin over the least that it may be.
+        # Traits x entries: the map to each residual variance's margin over the least that it may be.
         self.margins = np.eye(len(on_diagonal))[self.residuals] - self._summed / LARGEST_VARIANCE
         # A covariance structure is of one trait, and its free parameters are loadings.
         self._of_parameters = np.zeros((len(traits), sum(map(len, parameters.places))))
@@ -249,7 +249,7 @@ class Propagation(Generic[State]):
     def __init__(
         self, model: MixedModel, task: Task, gaussian: Callable[[MixedModel, Floats], State], cheap: bool
     ) -> None:
-        """The model is normalised and not compressed. If a round is `cheap`, the rounds go further."""
+        """`model` must be normalised and not compressed. If rounds are `cheap`, the tolerance is tighter."""
         self.model, self.task, self.gaussian = model, task, gaussian
         self.estimation = Estimation[State](model, task)
         self.parameters = self.estimation.parameters

@@ -25,7 +25,7 @@ from gpkit.numerics.mixture_loops import Crossed, Effects, Mixture, sweep
 from gpkit.numerics.table_shape import SWEPT_MARKERS
 from gpkit.runtime.budget import in_parallel
 
-INNER_SWEEPS = 2  # of a block, each time that its genotypes are read
+INNER_SWEEPS = 2  # the sweeps over a block of markers, each time that its genotypes are read
 MOST_ABSORBED = 64  # the columns of Q
 REFRESHED_EVERY = 16  # sweeps, after which the values are summed anew, so that no rounding adds up
 EXPECTED_EVERY = 4  # sweeps, after which the inclusion probabilities are taken anew
@@ -163,7 +163,7 @@ class Chain:
         self.residuals -= design.incidence @ change
 
     def _draw_mixture(self) -> None:
-        """The classes' shares, by a Metropolis step from their Dirichlet, and then the markers' variance."""
+        """Draw the classes' shares by a Metropolis step from their Dirichlet, then the markers' variance."""
         classes, variance = self.effects.classes[: self.design.blocks.markers], self.variances[0]
         counts = np.bincount(classes, minlength=len(self.shares))
         by_class = np.bincount(classes, np.square(self.effects.values[: len(classes)]), len(counts))
@@ -183,7 +183,7 @@ class Chain:
             self.effects.values[:] *= factor
 
     def _draw_independent(self, term: int) -> None:
-        """The fixed effects along Q with the term's effects integrated out, and then those effects."""
+        """Draw the fixed effects along Q with the term's effects integrated out, and then those effects."""
         design, rng, index = self.design, self.rng, term + 1
         z, (counts, with_basis), residual = (
             design.others[term],

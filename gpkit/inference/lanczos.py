@@ -136,7 +136,7 @@ def probes(length: int) -> Floats:
 
 
 def steps_for(model: MixedModel) -> int:
-    """The spread of the eigenvalues grows with the records, and the steps needed with its root."""
+    """The number of Lanczos steps. It grows with the root of the records, as the eigenvalues spread."""
     return max(int(np.sqrt(model.records) / 3), 18)
 
 

@@ -37,7 +37,7 @@ class Parameters:
     """The parameters of a model. The bounded ones of all terms come first, and then the free ones."""
 
     def __init__(self, model: MixedModel, structured: bool = True) -> None:
-        """Given variances are entries of S, and so are not `structured`."""
+        """Lay out the parameters. Unless `structured`, they are the entries of S, as given variances are."""
         self.model = model
         self.structures = [covariance_of(term) if structured else Unstructured(term) for term in model.terms]
         self.structured = any(structure.structured for structure in self.structures)

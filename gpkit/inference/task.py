@@ -18,7 +18,7 @@ class Task:
     start: Lookup | None = None  # the variances of a like fit, which shows that they can be estimated
     iterations: int = 200
     chains: int = 4  # of a Gibbs sampler
-    sweeps: int = 20_000  # the most that each of those may take
+    sweeps: int = 20_000  # the most sweeps that each chain may take
     reliabilities: bool = True  # they bring the standard errors of all effects, and what predict needs
     rough: bool = False  # only the likelihood will be used or, at given variances, only the values
     for_fold: bool = False  # only the values and the variances will be used, without their errors
