@@ -26,7 +26,7 @@ from gpkit.runtime import cluster
 from gpkit.runtime.budget import products_in_parallel, spans
 
 CORE = "core"  # the core's name among the relationships of a .model
-JITTER = 1e-3  # is added to the core's block, which clones make singular. It changes the features, not K
+JITTER = 1e-3  # a ridge on the core's block, which clones make singular. It changes the features, not K
 LEAST_REST = 0.01  # the smallest variance of a rest, as a share of K_ii
 BAND_ANIMALS = 6144
 

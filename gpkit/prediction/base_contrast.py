@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class BaseCovariances(NamedTuple):
-    """Each array has a row for the true values, and then one for their BLUPs."""
+    """Covariances with the base metafounder. Each array has a row for true values, then one for BLUPs."""
 
     of_base: Floats  # the base's own variances
     of_individuals: Floats  # each individual's covariances with the base

@@ -19,7 +19,7 @@ from gpkit.prediction.predictor import Values
 from gpkit.prediction.targets import NEW_ENVIRONMENT, PAIR, Part, Sum, Target
 from gpkit.runtime.errors import InputError
 
-MOST_VALUES = 24  # of an individual in one fit; each pair costs as much as a trait's reliabilities
+MOST_VALUES = 24  # the most values of an individual in one fit; each pair costs as much as a reliability
 UNPAIRED = ("total", NEW_ENVIRONMENT, COEFFICIENT, PAIR)
 
 

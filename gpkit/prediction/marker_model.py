@@ -17,7 +17,10 @@ class MarkerModel(NamedTuple):
     of_single_step: bool = False  # the values then lack what only the pedigree tells
 
     def values(self, genotypes: Genomic) -> Values:
-        """Reliabilities would need a matrix from which the training genotypes could be recovered."""
+        """These individuals' breeding values, without reliabilities.
+
+        Reliabilities would need a matrix from which the training genotypes could be recovered.
+        """
         values = Values.unknown(len(self.effects), len(genotypes))
         values.gebv[:] = scores(genotypes, np.column_stack(list(self.effects.values()))).T
         values.gebv[:] += np.array([self.constants[target] for target in self.effects])[

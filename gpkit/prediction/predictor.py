@@ -32,7 +32,7 @@ BAND_ENTRIES = 2**23  # the most entries of one block of relationships
 BASIS_ROWS = 384
 CARD_BASIS_ROWS = 1536
 TABLE_ANIMALS = 8192  # For so many individuals, tables of the calls' sums are faster than BLAS.
-HALF_WIDTH = 8192  # From so many markers on, float16 moves a reliability by under 0.0001.
+HALF_WIDTH = 8192  # With at least so many markers, float16 moves a reliability by under 0.0001.
 
 
 class Link(NamedTuple):
@@ -90,19 +90,19 @@ class Basis:
 
 
 def error_precision(by_markers: Floats) -> type:
-    """The precision for a PEV. It loses no digits to a difference, and its many roundings average out."""
+    """The float type for a PEV, which loses no digits to a difference, and whose roundings average out."""
     return np.float16 if card.holder(by_markers) and by_markers.shape[1] >= HALF_WIDTH else np.float32
 
 
 @dataclass(frozen=True)
 class PevFactor:
-    """What gives c'P c = |scale * (basis c)|^2 - |fixed c|^2.
+    """The factors of c'P c = |scale * (basis c)|^2 - |fixed c|^2.
 
     The last term is the price of estimating the fixed effects.
     """
 
     links: tuple[Link, ...]  # c is their sum
-    basis: Basis  # it whitens the records, and traits that were fitted on one factorisation share it
+    basis: Basis  # whitens the records; traits that were fitted on one factorisation share it
     scale: Floats
     fixed: Floats
     leading: Floats | None = None  # a further s' leading s is subtracted, for the first entries s of basis c
@@ -137,7 +137,7 @@ class PevFactor:
 
 @dataclass(frozen=True)
 class Predictor:
-    """What gives one target's value and reliability for any individual."""
+    """The weights and the PEV factor that give one target's value and reliability for any individual."""
 
     weights: Mapping[str, Floats]  # each term's weights, in the user's unit
     variances: Mapping[str, float]  # an individual's variance is the sum of these times each term's K_ii

@@ -21,9 +21,9 @@ ROUNDING = 1e-8  # the covariates span no direction that is weaker than this sha
 
 class ReactionNorm(NamedTuple):
     term: str
-    column: str  # that of the environments
+    column: str  # the column that names the environments
     covariates: tuple[str, ...]
-    weather: Weather  # that of the model's environments
+    weather: Weather  # the covariates of the model's environments
 
 
 def with_new_environments(

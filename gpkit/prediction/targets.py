@@ -133,7 +133,7 @@ def _with_weather(model: MixedModel) -> list[str]:
 
 
 def _in_new_environment(mean: Part, target: Target, unit: float, environment: str | None) -> Part:
-    """From a term's part in the mean over the tested environments, its part in one that was not tested.
+    """A term's part in an untested environment, from its part in the mean over the tested ones.
 
     That environment is taken to be like the others: it has their mean variance, and their mean covariance
     with each of them. Its value is regressed on the mean. Under compound symmetry, that gives the main

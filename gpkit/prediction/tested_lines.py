@@ -18,7 +18,7 @@ def put_tested(
     candidates: Mapping[str, Relationship],
     training: Mapping[str, Relationship],
 ) -> None:
-    """A candidate with a tested line's genotype gets that line's reliabilities, in targets x candidates."""
+    """Give each candidate with a tested line's genotype that line's reliabilities (targets x candidates)."""
     twins: dict[str, Integers] = {}
     for row, predictor in zip(reliability, predictors, strict=True):
         if predictor.tested is not None:
