@@ -5,7 +5,7 @@ import numpy as np
 from gpkit.numerics.arrays import Floats
 
 MEMORY = 5
-NEAR = 0.1  # the length of a change from which on the iteration is taken as linear
+NEAR = 0.1  # the iteration is taken as linear once its changes are no longer than this
 RIDGE = 1e-4
 
 

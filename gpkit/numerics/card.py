@@ -21,12 +21,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 TILE = 3072  # the rows of a tile in a factorisation
-BAND_ENTRIES = 2**25  # of a band of rows that is worked on entry by entry
-BLOCK_ENTRIES = 2**27  # of a block that enters a matrix product
+BAND_ENTRIES = 2**25  # the size of a band of rows that is worked on entry by entry
+BLOCK_ENTRIES = 2**27  # the size of a block that enters a matrix product
 
 
 class Coding(NamedTuple):
-    """What turns calls into the entries of W, as `Coded` has it."""
+    """The values, fills and centres that turn calls into the entries of W, as in `Coded`."""
 
     values: Floats  # markers x 3
     fill: Floats  # groups x markers
@@ -40,7 +40,7 @@ class Card(Protocol):
     array_type: type
 
     def session(self) -> AbstractContextManager[None]:
-        """Frees the card's memory at its end, and turns a lack of that into CardExhausted."""
+        """A context that frees the card's memory at its end, and raises CardExhausted if that runs out."""
 
     def zeros(self, shape: tuple[int, ...], kind: Any) -> Array: ...
 
@@ -93,7 +93,7 @@ def holder(array: Array) -> Card | None:
 
 
 def placed(array: Array) -> Array:
-    """The array where the run keeps its large matrices."""
+    """The array, moved to the run's graphics card if it has one."""
     card = active()
     return card.upload(array) if card and not holder(array) else array
 
@@ -105,7 +105,7 @@ def fetched(array: Array) -> Array:
 
 
 def beside(large: Array, small: Array) -> Array:
-    """The small array where the large one lies."""
+    """The small array, moved to the device that holds the large one."""
     if not (card := holder(large)):
         return fetched(small)
     return small if holder(small) else card.upload(small)

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from gpkit.numerics.coded import Coded
 
 BLOCK_ANIMALS = 2**15
-COUNT_ENTRIES = 2**30  # of a block of counts, at a byte each
-ALIGNMENT = 16  # of the sides of an integer product
+COUNT_ENTRIES = 2**30  # the entries of a block of counts, at a byte each
+ALIGNMENT = 16  # the sides of an integer product are multiples of this
 
 
 def _located(calls: Calls) -> tuple[Array, Integers]:

@@ -56,7 +56,7 @@ class Coded:
         return Coded(calls, self.group, self.fill[:, markers], self.centre[:, markers], values)
 
     def from_zero(self) -> "Coded":
-        """The same W, with F shifted so that no copy of the allele has the value 0."""
+        """This W, with F shifted so that a call with zero copies of the allele has the value 0."""
         if self.values is None or not self.values[:, 0].any():
             return self
         zero = self.values[:, 0]
@@ -149,7 +149,7 @@ class Coded:
         return self._moments[1]
 
     def with_moments(self, centre_products: Floats, filled_squares: Floats) -> "Coded":
-        """The same matrix with these two moments known, which spares it a pass over the genotypes."""
+        """This matrix with the two moments given, which spares it a pass over the genotypes."""
         coded = replace(self)
         vars(coded)["_moments"] = centre_products, filled_squares
         return coded

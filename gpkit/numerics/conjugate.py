@@ -26,7 +26,7 @@ def conjugate_gradients(
     steps: Steps | None = None,
     start: Floats | None = None,
 ) -> Floats:
-    """Iterate until each residual, in the preconditioner's norm, is the tolerance times its right side."""
+    """Solve until each residual, in the preconditioner's norm, is within `tolerance` times its right side."""
     solution, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual).copy()
     first = size = np.einsum("ij,ij->j", residual, direction)

@@ -21,7 +21,7 @@ STAGE_BYTES = 2**27  # Large transfers pass through so much pinned memory, which
 POOLED_BYTES = 1.5 * 2**30  # A larger array is not pooled, since a small one would split its block for good.
 OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 CUDA_R_32I = 10  # CuPy has no name for it.
-LANES = 128  # of a multiprocessor, in single precision
+LANES = 128  # the lanes of a multiprocessor, in single precision
 THREADS = 256
 DECODE = """
 extern "C" __global__ void decode(

@@ -21,7 +21,7 @@ from gpkit.runtime.budget import current, serial_libraries, spans
 # Threaded OpenBLAS 0.3.30 to 0.3.34 crashes in potrf and syrk from about 24,000 rows; gemm does not.
 LARGEST_CALL = 16_000
 GRAM_ROWS = 4_000
-COMPILED_ROWS = 2_500  # From this order on, a compiled loop pays for loading numba.
+COMPILED_ROWS = 2_500  # For a matrix of at least this order, a compiled loop pays for loading numba.
 TILE = 384  # A matrix beyond LARGEST_CALL is factorised in such tiles, on gpkit's own threads.
 
 

@@ -37,7 +37,7 @@ class Band(NamedTuple):
 def squared_lengths(
     bands: Callable[[], Iterable[Band]], entries: Bilinear, left: Floats, right: Floats
 ) -> Floats:
-    """The table of the rows of U = `left` by those of V = `right`."""
+    """The squared lengths, as a table of the rows of U = `left` by those of V = `right`."""
 
     def operations(outer: Floats, inner: Floats) -> float:
         return len(outer) * (len(entries.place) + inner.shape[1] ** 2)

@@ -16,11 +16,11 @@ from gpkit.numerics.packed import CALLS_IN_BYTE
 from gpkit.numerics.table_shape import SWEPT_MARKERS, TILE_LANES, TILE_PLACES
 from gpkit.runtime.budget import in_parallel, spans
 
-ARRANGED_CALLS = 2**25  # are gathered at a time
+ARRANGED_CALLS = 2**25  # the calls that are gathered at a time
 
 
 class Tiles(NamedTuple):
-    """What the compiled loops read."""
+    """The tiles' calls and value tables, as the compiled loops read them."""
 
     calls: Array  # blocks x tiles x markers x words, or x values for dosages
     tables: Floats  # blocks x populations x markers x the four codes of a call
@@ -29,7 +29,7 @@ class Tiles(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MarkerBlocks:
-    """Vectors over the individuals have `width` places, and those over the markers are whole blocks long."""
+    """W in blocks of markers. Vectors over individuals have `width` places; over markers, whole blocks."""
 
     tiles: Tiles
     places: Integers  # each individual's place. The other places hold copies

@@ -31,7 +31,7 @@ class Calls:
     packed: Array
     animals: int
     complete: bool = False  # True promises that no call is missing, which saves looking for any.
-    ploidy: int = 2  # Only PolyploidDoses have another.
+    ploidy: int = 2  # Only PolyploidDoses have another ploidy.
 
     @classmethod
     def from_counts(cls, counts: Integers) -> "Calls":
@@ -163,11 +163,11 @@ class Calls:
         return marker[real], animal[real]
 
     def checked(self) -> "Calls":
-        """The same calls, marked as complete if they are."""
+        """These calls, marked as complete if none is missing."""
         return self.with_tally(self.tally())
 
     def with_tally(self, tally: Integers) -> "Calls":
-        """The same calls, which are known to have this tally."""
+        """These calls with their known tally attached, which spares counting it."""
         calls = replace(self, complete=not tally[:, MISSING].any())
         vars(calls)["_tally_of_all"] = tally
         return calls

@@ -19,7 +19,7 @@ ROUNDING = 1e-5  # float32 does not hold the thirds of a hexaploid exactly
 
 @dataclass(frozen=True)
 class PolyploidDoses(Dosages):
-    """`packed` holds each dose times 2 / ploidy, so that it runs from 0 to 2 as a diploid's does."""
+    """Polyploid doses. `packed` holds each times 2 / ploidy, so it runs from 0 to 2 as a diploid's does."""
 
     def doses(self, markers: slice = slice(None)) -> Floats:
         """The copies of the counted allele, as markers x individuals, with NaN for no call."""

@@ -19,7 +19,7 @@ from gpkit.numerics.sparse_layout import Layout
 from gpkit.runtime.budget import current, in_parallel, spans
 
 DenseBlock = tuple[Integers, Floats]  # consecutive equations of the core, and what is added among them
-COPIED_ENTRIES = 2**20  # by one thread at a time
+COPIED_ENTRIES = 2**20  # the entries that one thread copies at a time
 THREADED_ENTRIES = 2**16  # a smaller head is faster on one thread
 
 

@@ -27,7 +27,7 @@ def multiply_panel(
 ) -> None:
     """totals[animal, lane] += the sum over markers of their two values, for the animals from `first` on.
 
-    The lanes are one panel of the animals whose codes are `columns`. No copy has the value 0.
+    The lanes are one panel of the animals whose codes are `columns`. Zero copies have the value 0.
     """
     panels = columns.shape[1] // table.shape[1]
     for block in range(len(codes) // GROUPS):

@@ -8,7 +8,7 @@ BLOCK_MARKERS = GROUPS * GROUP_MARKERS
 CHUNK_MARKERS = 273 * BLOCK_MARKERS  # A chunk's products, at most 65,520, add up within 16 bits.
 MISSING_ROW_BYTES = 256
 MISSING_TILE_MARKERS = 1536  # The rows of this many markers stay in the second cache.
-CROWDED = 0.1  # From this share of missing calls on, a tile that stays in the first cache pays.
+CROWDED = 0.1  # Above this share of missing calls, a tile that stays in the first cache pays.
 CROWDED_TILE_MARKERS = 128
 
 # These sizes are for the products with vectors. A quad is four markers, whose calls make one byte.

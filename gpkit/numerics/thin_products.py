@@ -17,7 +17,7 @@ from gpkit.numerics.simd import Rows, compiled, element, spread
 from gpkit.runtime.budget import in_parallel, spans
 
 LANES = 16
-ROWS = 8  # are multiplied at a time
+ROWS = 8  # the rows that are multiplied at a time
 SHARES = 8  # A triangle's rows are dealt into so many sums, so that the threads do not change the result.
 
 
@@ -100,7 +100,7 @@ def _add_entry(entry: float, vectors: Floats, source: int, sums: Floats, target:
 
 
 def _band_adder(by_rows: bool, by_columns: bool) -> Any:
-    """What adds B @ vectors, B' @ vectors or both to `sums`, for B = matrix[top : top + ROWS, :end]."""
+    """An intrinsic adding B @ vectors, B' @ vectors or both to `sums`; B = matrix[top : top + ROWS, :end]."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
         def added(total: Any, entry: Any, vector: Any) -> Any:

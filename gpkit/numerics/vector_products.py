@@ -72,7 +72,7 @@ def squared_lengths(coded: Coded, bands: Iterable[Floats]) -> Floats:
 
 
 def _precision(vectors: Floats) -> type:
-    """Up to LANES / 2 vectors fit a row of the tables in double precision."""
+    """The float type for these vectors: float64 for up to LANES / 2, which then fit a row of the tables."""
     return np.float64 if vectors.shape[1] <= LANES // 2 else np.float32
 
 
@@ -179,7 +179,7 @@ class Shard:
 
     @cached_property
     def _bounds(self) -> Integers:
-        """Where each group starts in that order, and where the last ends."""
+        """Where each group starts among the animals sorted by group, and where the last ends."""
         return np.append(0, np.cumsum(np.unique(self._group, return_counts=True)[1]))
 
     @cached_property
