@@ -325,7 +325,7 @@ def _solutions(jobs: list[Job]) -> list[Solution]:
         return found
 
     def form() -> None:
-        """The values will be read from the matrices that the workers form for themselves."""
+        """Form here the matrices that the values are read from, which the workers form for themselves."""
         for job in (job for job in jobs if job.plan.solver.name in ("eigen", "cholesky")):
             compression = compression_of(job.model)
             for term in job.model.related:
