@@ -91,7 +91,7 @@ class Coded:
 
     @property
     def on_card(self) -> CardGenotypes | None:
-        """The genotypes on the run's graphics card, if it has one. That cannot recode dosages."""
+        """The genotypes on the run's graphics card; None without one, or for dosages that need recoding."""
         if not (device := card.active()) or not (self.calls.whole or self.values is None):
             return None
         if "_on_card" not in vars(self):
