@@ -1,4 +1,4 @@
-"""Dense factorisations: the only calls of LAPACK. Matrices are C-ordered, float32 or float64.
+"""The factorisations of large dense matrices, which are C-ordered, in float32 or float64.
 
 LAPACK sees the transpose of a C-ordered matrix, so our lower triangles are its upper ones.
 A matrix may lie on a graphics card (card.py). Its product with vectors then lies where the vectors do.
