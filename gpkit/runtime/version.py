@@ -1,3 +1,3 @@
 """The release number, kept here so that reading it costs no import."""
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
