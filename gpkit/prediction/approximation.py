@@ -137,7 +137,7 @@ class Approximation:
     whitening: Basis  # C^-1
     errors: Basis  # E
     calibration: Calibration
-    probes: Probes | None  # A model of format 1 has none, and its d is 0.
+    probes: Probes | None  # A stored model may have none, and then its d is 0.
 
     def reliabilities(self, features: Floats, diagonal: Floats, probed: Floats) -> Floats:
         """The reliabilities of some animals. `probed` is the product of their k with the probes' weights."""
