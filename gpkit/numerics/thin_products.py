@@ -23,12 +23,12 @@ SHARES = 8  # A triangle's rows are dealt into so many sums, so that the threads
 
 def times(matrix: Floats, right: Floats) -> Floats:
     """matrix @ right"""
-    return _by_lanes(partial(_product, _add_rows, matrix, len(matrix)), right)
+    return _by_lanes(partial(_product, partial(_add_rectangle, False), matrix, len(matrix)), right)
 
 
 def transposed_times(matrix: Floats, right: Floats) -> Floats:
     """matrix' @ right"""
-    return _by_lanes(partial(_product, _add_columns, matrix, matrix.shape[1]), right)
+    return _by_lanes(partial(_product, partial(_add_rectangle, True), matrix, matrix.shape[1]), right)
 
 
 def symmetric_times(matrix: Floats, right: Floats) -> Floats:
@@ -59,23 +59,18 @@ def _product(loop: Callable[..., None], matrix: Floats, length: int, vectors: Fl
 
 
 @compiled
-def _add_rows(matrix: Floats, vectors: Floats, sums: Floats) -> None:
+def _add_rectangle(transposed: bool, matrix: Floats, vectors: Floats, sums: Floats) -> None:
+    """Add matrix @ vectors, or matrix' @ vectors, to `sums`."""
     height, width = matrix.shape
     for top in range(0, height - ROWS + 1, ROWS):
-        _add_band_by_rows(matrix, width, top, width, vectors, sums)
+        if transposed:
+            _add_band_by_columns(matrix, width, top, width, vectors, sums)
+        else:
+            _add_band_by_rows(matrix, width, top, width, vectors, sums)
     for row in range(height // ROWS * ROWS, height):
         for column in range(width):
-            _add_entry(matrix[row, column], vectors, column, sums, row)
-
-
-@compiled
-def _add_columns(matrix: Floats, vectors: Floats, sums: Floats) -> None:
-    height, width = matrix.shape
-    for top in range(0, height - ROWS + 1, ROWS):
-        _add_band_by_columns(matrix, width, top, width, vectors, sums)
-    for row in range(height // ROWS * ROWS, height):
-        for column in range(width):
-            _add_entry(matrix[row, column], vectors, row, sums, column)
+            source, target = (row, column) if transposed else (column, row)
+            _add_entry(matrix[row, column], vectors, source, sums, target)
 
 
 @compiled
