@@ -127,7 +127,7 @@ def covariance_of(terms, matrices):
 
 def joint_reml(y, x, terms, masks, starts=1):
     """-2 log L and each term's S = L L', by a general optimiser. `masks` mark the free entries of each L."""
-    deviations = np.array([y[terms[0][0] == own].std(ddof=1) for own in range(len(masks[0]))])
+    deviations = np.array([y[terms[0][0] == trait].std(ddof=1) for trait in range(len(masks[0]))])
     ends = np.cumsum([mask.sum() for mask in masks])[:-1]
 
     def factors(parameters):

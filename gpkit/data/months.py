@@ -24,7 +24,7 @@ NAMED_DAY = re.compile(r"([0-9]{1,2})\W+(?:de )?([^\W\d_]{3,})\W+(?:de )?([0-9]{
 
 
 def with_english_month(cell: str) -> str:
-    """A date such as 15-févr.-19 as 15 february 19. Any other text stays as it is."""
+    """The date with its month in English, as 15 february 19 for 15-févr.-19. Other text stays as it is."""
     if not (match := NAMED_DAY.fullmatch(cell)):
         return cell
     word = ACCENTS.sub("", unicodedata.normalize("NFKD", match[2].casefold()))

@@ -60,7 +60,7 @@ def blocks_below(path: Path, header_line: int, separator: bytes, columns: int) -
 
 
 def _differ(first: Array, second: Array) -> Flags:
-    """Which strings differ. Comparing them as whole words is several times as fast as numpy's own way."""
+    """Which pairs of strings differ. Comparing them as whole words is faster than comparing strings."""
     words = -(-max(first.itemsize, second.itemsize) // WORD_BYTES)
     left, right = (
         np.ascontiguousarray(cells, f"S{words * WORD_BYTES}").view(np.uint64).reshape(-1, words).T

@@ -97,7 +97,7 @@ def _probes_needed(shift: float, task: Task) -> int:
 
 
 class NearbyWhitening(CholeskyWhitening):
-    """A whitening that is not triangular, and so has no `matrix` of its own."""
+    """A with A'A = V^-1 at variances near an anchor's. It is not triangular, and has no `matrix`."""
 
     def __init__(self, anchor: Anchor, variances: Floats) -> None:
         self.anchor, self.model = anchor, anchor.whitening.model
